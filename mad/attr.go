@@ -1,0 +1,59 @@
+package mad
+
+// Attr identifies what a MAD carries.
+type Attr uint16
+
+// The SA attributes that code here refers to. String knows the names of the others.
+const (
+	AttrClassPortInfo    Attr = 0x01
+	AttrNotice           Attr = 0x02
+	AttrInformInfo       Attr = 0x03
+	AttrNodeRecord       Attr = 0x11
+	AttrServiceRecord    Attr = 0x31
+	AttrPathRecord       Attr = 0x35
+	AttrMCMemberRecord   Attr = 0x38
+	AttrMultiPathRecord  Attr = 0x3a
+	AttrInformInfoRecord Attr = 0xf3
+)
+
+var attrNames = map[Attr]string{
+	AttrClassPortInfo: "ClassPortInfo", AttrNotice: "Notice", AttrInformInfo: "InformInfo",
+	AttrNodeRecord: "NodeRecord", 0x12: "PortInfoRecord", 0x13: "SLtoVLMappingTableRecord",
+	0x14: "SwitchInfoRecord", 0x15: "LinearForwardingTableRecord", 0x16: "RandomForwardingTableRecord",
+	0x17: "MulticastForwardingTableRecord", 0x18: "SMInfoRecord", 0x20: "LinkRecord", 0x30: "GUIDInfoRecord",
+	AttrServiceRecord: "ServiceRecord", 0x33: "PKeyTableRecord", AttrPathRecord: "PathRecord",
+	0x36: "VLArbitrationTableRecord", AttrMCMemberRecord: "MCMemberRecord", 0x39: "TraceRecord",
+	AttrMultiPathRecord: "MultiPathRecord", 0x3b: "ServiceAssociationRecord", AttrInformInfoRecord: "InformInfoRecord",
+}
+
+// Size returns the attribute's length on the wire, or 0 for one that is opaque here.
+func (a Attr) Size() int {
+	switch a {
+	case AttrClassPortInfo:
+		return ClassPortInfoSize
+	case AttrNotice:
+		return NoticeSize
+	case AttrInformInfo:
+		return InformInfoSize
+	case AttrNodeRecord:
+		return NodeRecordSize
+	case AttrServiceRecord:
+		return ServiceRecordSize
+	case AttrPathRecord:
+		return PathRecordSize
+	case AttrInformInfoRecord:
+		return InformInfoRecordSize
+	}
+	return 0
+}
+
+func (a Attr) String() string { return nameOr(attrNames, a, "%#04x") }
+
+// ParseAttr reads an attribute's name, in either case, or its number.
+func ParseAttr(s string) (Attr, error) { return parseName(attrNames, s, 16, "attribute", "PathRecord") }
+
+// MarshalText implements encoding.TextMarshaler.
+func (a Attr) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (a *Attr) UnmarshalText(b []byte) error { return unmarshal(a, b, ParseAttr) }
