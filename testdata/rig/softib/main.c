@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* Builds the subnet and registers its HCAs as sib0, sib1 and so on. */
+#include <linux/module.h>
+
+#include "softib.h"
+
+DEFINE_SPINLOCK(subnet_lock);
+struct hca *hcas[NUM_HCAS];
+struct ib_switch the_switch;
+
+static struct device *parent;
+
+void hca_event(struct hca *hca, enum ib_event_type type)
+{
+	struct ib_event event = {
+		.device = &hca->ibdev,
+		.element.port_num = 1,
+		.event = type,
+	};
+
+	ib_dispatch_event(&event);
+}
+
+/* A 4X QDR port with 4 KiB packets and 8 lanes, that no SM has seen yet. */
+static void port_reset(struct port *p, u64 guid, u32 capabilities)
+{
+	*p = (struct port){
+		.info = {
+			.gid_prefix = cpu_to_be64(0xfe80ULL << 48),
+			.cap_mask = cpu_to_be32(capabilities),
+			.link_width_enabled = 3,
+			.link_width_supported = 3,
+			.link_width_active = 2,
+			.linkspeed_portstate = 7 << 4,
+			.linkspeedactive_enabled = 4 << 4 | 7,
+			.neighbormtu_mastersmsl = IB_MTU_4096 << 4,
+			.vlcap_inittype = 4 << 4,
+			.vl_arb_high_cap = 8,
+			.vl_arb_low_cap = 8,
+			.inittypereply_mtucap = IB_MTU_4096,
+			.operationalvl_pei_peo_fpi_fpo = 4 << 4,
+			.guid_cap = NUM_GUIDS,
+			.resv_resptimevalue = 16,
+		},
+		.pkeys = { cpu_to_be16(IB_DEFAULT_PKEY_FULL) },
+		.guids = { cpu_to_be64(guid) },
+	};
+	port_set_state(p, IB_PORT_INIT);
+}
+
+static void switch_reset(void)
+{
+	__be16 *caps = (__be16 *)the_switch.info;
+	int i;
+
+	memset(&the_switch, 0, sizeof(the_switch));
+	memset(the_switch.lft, 0xff, sizeof(the_switch.lft));
+	caps[0] = cpu_to_be16(NUM_LFT_LIDS);	/* LinearFDBCap */
+	caps[2] = cpu_to_be16(1024);		/* MulticastFDBCap */
+	for (i = 0; i <= NUM_HCAS; i++)
+		port_reset(&the_switch.ports[i], GUID_BASE + 0x1000,
+			   IB_PORT_TRAP_SUP | IB_PORT_SL_MAP_SUP);
+	/* A base management port has no link to bring up. */
+	port_set_state(&the_switch.ports[0], IB_PORT_ACTIVE);
+}
+
+static void hca_reset(struct hca *hca)
+{
+	port_reset(&hca->port, GUID_BASE + 0x10 * hca->index + 1,
+		   IB_PORT_TRAP_SUP | IB_PORT_SL_MAP_SUP | IB_PORT_CLIENT_REG_SUP |
+		   (be32_to_cpu(hca->port.info.cap_mask) & IB_PORT_CM_SUP));
+	snprintf(hca->ibdev.node_desc, IB_DEVICE_NODE_DESC_MAX, "node%d", hca->index);
+	hca->cabled = true;
+	hca->loopback = true;
+	hca->loss = 0;
+}
+
+/* Puts every node back as it was at power-on. */
+void subnet_reset(void)
+{
+	int i;
+
+	switch_reset();
+	for (i = 0; i < NUM_HCAS; i++) {
+		hca_reset(hcas[i]);
+		hca_event(hcas[i], IB_EVENT_PORT_ERR);
+	}
+}
+
+static struct hca *hca_alloc(int index)
+{
+	struct hca *hca = ib_alloc_device(hca, ibdev);
+
+	if (!hca)
+		return NULL;
+	hca->index = index;
+	hca->next_qpn = 0x40;
+	INIT_LIST_HEAD(&hca->qps);
+	hca_reset(hca);
+	hca->ibdev.node_type = RDMA_NODE_IB_CA;
+	hca->ibdev.node_guid = cpu_to_be64(GUID_BASE + 0x10 * index);
+	hca->ibdev.phys_port_cnt = 1;
+	hca->ibdev.num_comp_vectors = 1;
+	hca->ibdev.dev.parent = parent;
+	ib_set_device_ops(&hca->ibdev, &device_ops);
+	ib_set_device_ops(&hca->ibdev, &queue_ops);
+	return hca;
+}
+
+static void teardown(int registered)
+{
+	int i;
+
+	for (i = 0; i < registered; i++)
+		ib_unregister_device(&hcas[i]->ibdev);
+	wire_flush();
+	for (i = 0; i < NUM_HCAS && hcas[i]; i++)
+		ib_dealloc_device(&hcas[i]->ibdev);
+	root_device_unregister(parent);
+}
+
+static int __init softib_init(void)
+{
+	int i, err;
+
+	parent = root_device_register("softib");
+	if (IS_ERR(parent))
+		return PTR_ERR(parent);
+	switch_reset();
+	for (i = 0; i < NUM_HCAS; i++) {
+		hcas[i] = hca_alloc(i);
+		if (!hcas[i]) {
+			teardown(0);
+			return -ENOMEM;
+		}
+	}
+	for (i = 0; i < NUM_HCAS; i++) {
+		/* Without a DMA device, buffer addresses are kernel pointers. */
+		err = ib_register_device(&hcas[i]->ibdev, "sib%d", NULL);
+		if (err) {
+			teardown(i);
+			return err;
+		}
+	}
+	control_init();
+	return 0;
+}
+
+static void __exit softib_exit(void)
+{
+	control_exit();
+	teardown(NUM_HCAS);
+}
+
+module_init(softib_init);
+module_exit(softib_exit);
+MODULE_DESCRIPTION("An InfiniBand subnet in software, for tests");
+MODULE_LICENSE("Dual MIT/GPL");

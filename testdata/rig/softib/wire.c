@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * Carries packets from port to port, in the order they were sent. With one
+ * switch there is one route, so a packet goes to whoever holds its DLID,
+ * whatever the forwarding tables say.
+ */
+#include "softib.h"
+
+#define MAX_IN_FLIGHT 8192
+
+static LIST_HEAD(in_flight);
+static unsigned int num_in_flight;
+
+struct packet *packet_alloc(struct hca *from, u32 len)
+{
+	struct packet *pkt = kzalloc(struct_size(pkt, data, len), GFP_ATOMIC);
+
+	if (pkt) {
+		pkt->from = from;
+		pkt->len = len;
+	}
+	return pkt;
+}
+
+static bool is_mad(const struct packet *pkt, u32 qpn, u8 mgmt_class)
+{
+	return pkt->dest_qp == qpn && pkt->len == IB_MGMT_MAD_SIZE &&
+	       ((const struct ib_mad_hdr *)pkt->data)->mgmt_class == mgmt_class;
+}
+
+/* SMPs cross any trained link. All else waits until the SM has armed it. */
+static bool link_carries(const struct hca *hca, const struct packet *pkt)
+{
+	return port_state(&hca->port) >= (pkt->dest_qp ? IB_PORT_ARMED : IB_PORT_INIT);
+}
+
+/* A fixed sequence, so that a given loss rate never happens to lose nothing. */
+static bool lose(const struct hca *hca)
+{
+	static u32 state = 1;
+
+	if (!hca->loss)
+		return false;
+	state = state * 1664525 + 1013904223;
+	return (state >> 16) % 100 < hca->loss;
+}
+
+static void deliver(struct hca *to, const struct packet *pkt)
+{
+	bool lost = to == pkt->from && !to->loopback;
+
+	if (!link_carries(to, pkt))
+		return;
+	if (is_mad(pkt, 1, IB_MGMT_CLASS_SUBN_ADM)) {
+		if (to != pkt->from)
+			lost = lose(pkt->from) || lose(to);
+		trace_packet(pkt, to, lost);
+	}
+	if (!lost)
+		hca_receive(to, pkt);
+}
+
+static void route(struct packet *pkt)
+{
+	bool multicast = pkt->dlid >= be16_to_cpu(IB_MULTICAST_LID_BASE);
+	int i;
+
+	if (pkt->from && !link_carries(pkt->from, pkt))
+		return;
+	if (is_mad(pkt, 0, IB_MGMT_CLASS_SUBN_DIRECTED_ROUTE)) {
+		switch_route_directed(pkt);
+		return;
+	}
+	if (port_has_lid(&the_switch.ports[0], pkt->dlid)) {
+		if (pkt->from && is_mad(pkt, 0, IB_MGMT_CLASS_SUBN_LID_ROUTED))
+			switch_receive(pkt);
+		return;
+	}
+	for (i = 0; i < NUM_HCAS; i++)
+		if (multicast || port_has_lid(&hcas[i]->port, pkt->dlid))
+			deliver(hcas[i], pkt);
+}
+
+static void carry(struct work_struct *work)
+{
+	struct packet *pkt;
+
+	do {
+		/* Enabling bottom halves again runs IPoIB's receive poll. */
+		local_bh_disable();
+		spin_lock_irq(&subnet_lock);
+		pkt = list_first_entry_or_null(&in_flight, struct packet, link);
+		if (pkt) {
+			list_del(&pkt->link);
+			num_in_flight--;
+			route(pkt);
+		}
+		spin_unlock_irq(&subnet_lock);
+		local_bh_enable();
+		kfree(pkt);
+		cond_resched();
+	} while (pkt);
+}
+
+static DECLARE_WORK(carrier, carry);
+
+/* Takes the packet over. A full wire drops it, as a congested fabric would. */
+void wire_send(struct packet *pkt)
+{
+	if (num_in_flight == MAX_IN_FLIGHT) {
+		kfree(pkt);
+		return;
+	}
+	list_add_tail(&pkt->link, &in_flight);
+	num_in_flight++;
+	queue_work(system_unbound_wq, &carrier);
+}
+
+/* Call without the lock. */
+void wire_flush(void)
+{
+	flush_work(&carrier);
+}
