@@ -1,0 +1,197 @@
+package umad
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/port"
+)
+
+// capabilityIsSM is a bit of PortInfo's CapabilityMask.
+const capabilityIsSM = 1 << 1
+
+// maxPKeyGap ends the P_Key table at this many empty entries in a row. Each read is a
+// command to the HCA's firmware, and an SM fills the table from its start.
+const maxPKeyGap = 32
+
+// host is the root of a file system with /sys and /dev in it.
+type host string
+
+const thisHost host = "/"
+
+// location is a port's place in sysfs.
+type location struct {
+	host   host
+	device string
+	number int
+}
+
+func (l location) String() string { return fmt.Sprintf("%s:%d", l.device, l.number) }
+
+func (l location) path(file string) string {
+	return filepath.Join(string(l.host), "sys/class/infiniband", l.device, "ports", strconv.Itoa(l.number), file)
+}
+
+func (l location) isInfiniBand() bool {
+	layer, _ := readText(l.path("link_layer"))
+	return layer == "InfiniBand"
+}
+
+// ports returns the RDMA ports of every link layer, in order.
+func (h host) ports() ([]location, error) {
+	class := filepath.Join(string(h), "sys/class/infiniband")
+	devices, err := os.ReadDir(class)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("list RDMA devices: %w", err)
+	}
+	var all []location
+	for _, device := range devices {
+		// A device that is coming or going has no ports.
+		numbers, _ := os.ReadDir(filepath.Join(class, device.Name(), "ports"))
+		for _, number := range numbers {
+			if n, err := strconv.Atoi(number.Name()); err == nil {
+				all = append(all, location{h, device.Name(), n})
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b location) int {
+		// Shorter names first puts mlx5_2 before mlx5_10.
+		return cmp.Or(len(a.device)-len(b.device), strings.Compare(a.device, b.device), a.number-b.number)
+	})
+	return all, nil
+}
+
+func (h host) list() ([]string, error) {
+	all, err := h.ports()
+	var names []string
+	for _, l := range all {
+		if l.isInfiniBand() {
+			names = append(names, l.String())
+		}
+	}
+	return names, err
+}
+
+// find resolves "DEVICE:N", or "DEVICE" to its first InfiniBand port.
+func (h host) find(name string) (location, error) {
+	all, err := h.ports()
+	if err != nil {
+		return location{}, err
+	}
+	named := slices.DeleteFunc(all, func(l location) bool { return name != l.device && name != l.String() })
+	if i := slices.IndexFunc(named, location.isInfiniBand); i >= 0 {
+		return named[i], nil
+	}
+	advice := "this host has no InfiniBand port: load the HCA's driver, such as mlx5_ib, or try 'saproxy demo'"
+	if names, _ := h.list(); len(names) > 0 {
+		advice = "use one of " + strings.Join(names, ", ")
+	}
+	if len(named) > 0 {
+		return location{}, fmt.Errorf("port %s is not InfiniBand, and only InfiniBand has an SA; %s", named[0], advice)
+	}
+	return location{}, fmt.Errorf("port %q: %w in /sys/class/infiniband; %s", name, errNoPort{}, advice)
+}
+
+// errNoPort matches fs.ErrNotExist, so that callers can wait for a device to appear.
+type errNoPort struct{}
+
+func (errNoPort) Error() string        { return "no such port" }
+func (errNoPort) Is(target error) bool { return target == fs.ErrNotExist }
+
+// node returns the path of the port's umad device.
+func (l location) node() (string, error) {
+	class := filepath.Join(string(l.host), "sys/class/infiniband_mad")
+	entries, _ := os.ReadDir(class)
+	for _, e := range entries {
+		if !strings.HasPrefix(e.Name(), "umad") {
+			continue
+		}
+		if device, _ := readText(filepath.Join(class, e.Name(), "ibdev")); device != l.device {
+			continue
+		}
+		if number, _ := readText(filepath.Join(class, e.Name(), "port")); number == strconv.Itoa(l.number) {
+			return filepath.Join(string(l.host), "dev/infiniband", e.Name()), nil
+		}
+	}
+	return "", fmt.Errorf("port %s has no umad device: run 'modprobe ib_umad'", l)
+}
+
+func (l location) info() (port.Info, error) {
+	var failure error
+	number := func(file string, bits int) (n uint64) {
+		if failure == nil {
+			n, failure = readNumber(l.path(file), bits)
+		}
+		return n
+	}
+	info := port.Info{
+		State: port.State(number("state", 4)),
+		LID:   mad.LID(number("lid", 16)),
+		LMC:   uint8(number("lid_mask_count", 3)),
+		SMLID: mad.LID(number("sm_lid", 16)),
+		SMSL:  mad.SL(number("sm_sl", 4)),
+		IsSM:  number("cap_mask", 32)&capabilityIsSM != 0,
+	}
+	if failure == nil {
+		info.GID, failure = readGID(l.path("gids/0"))
+	}
+	if failure == nil {
+		info.PKeys, failure = l.pkeys()
+	}
+	if failure != nil {
+		return port.Info{}, fmt.Errorf("read the state of port %s: %w", l, failure)
+	}
+	return info, nil
+}
+
+func (l location) pkeys() ([]mad.PKey, error) {
+	var table []mad.PKey
+	used := 0
+	for len(table) < used+maxPKeyGap {
+		n, err := readNumber(l.path("pkeys/"+strconv.Itoa(len(table))), 16)
+		if errors.Is(err, fs.ErrNotExist) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		if table = append(table, mad.PKey(n)); mad.PKey(n).Partition() != 0 {
+			used = len(table)
+		}
+	}
+	return table[:used], nil
+}
+
+func readText(path string) (string, error) {
+	b, err := os.ReadFile(path)
+	return strings.TrimSpace(string(b)), err
+}
+
+// readNumber reads "17", "0x11" or "4: ACTIVE".
+func readNumber(path string, bits int) (uint64, error) {
+	text, err := readText(path)
+	if err != nil {
+		return 0, err
+	}
+	digits, _, _ := strings.Cut(text, ":")
+	n, err := strconv.ParseUint(digits, 0, bits)
+	if err != nil {
+		return 0, fmt.Errorf("%s holds %q, not a %d-bit number", path, text, bits)
+	}
+	return n, nil
+}
+
+func readGID(path string) (mad.GID, error) {
+	text, err := readText(path)
+	if err != nil {
+		return mad.GID{}, err
+	}
+	return mad.ParseGID(text)
+}
