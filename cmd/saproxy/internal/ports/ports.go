@@ -1,0 +1,60 @@
+// Package ports opens a port by the name that a user gives it.
+package ports
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/saproxy/saproxy/proxy/port"
+	"github.com/saproxy/saproxy/proxy/port/umad"
+)
+
+// Kind is the way a port is reached.
+type Kind uint8
+
+// The kinds of ports.
+const (
+	Umad  Kind = iota // a port of this host, through the kernel
+	IBSim             // a node of a running ibsim
+	Sim               // a node of the embedded fabric
+)
+
+const ibsimPrefix = "ibsim:"
+
+// ErrSyntax is wrapped by errors about a name that no port could have.
+var ErrSyntax = errors.New("write it as mlx5_0:1, mlx5_0, ibsim:NODE or sim")
+
+var umadName = regexp.MustCompile(`^[^\s/:.][^\s/:]*(:[0-9]{1,3})?$`)
+
+// KindOf returns the kind of port that spec names.
+func KindOf(spec string) Kind {
+	switch {
+	case spec == "sim":
+		return Sim
+	case spec == "ibsim" || strings.HasPrefix(spec, ibsimPrefix):
+		return IBSim
+	}
+	return Umad
+}
+
+// Check reports whether spec is well formed. The port need not exist.
+func Check(spec string) error {
+	kind := KindOf(spec)
+	if kind == IBSim && len(spec) <= len(ibsimPrefix) || kind == Umad && !umadName.MatchString(spec) {
+		return fmt.Errorf("%q is not a port: %w", spec, ErrSyntax)
+	}
+	return nil
+}
+
+// Open opens "mlx5_0:1", "mlx5_0" (its first InfiniBand port), "ibsim:NODE" or "sim".
+func Open(spec string) (port.Port, error) {
+	if err := Check(spec); err != nil {
+		return nil, err
+	}
+	return umad.Open(spec)
+}
+
+// List returns the names of this host's InfiniBand ports.
+func List() ([]string, error) { return umad.List() }
