@@ -1,0 +1,98 @@
+package sim
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/port"
+	"github.com/saproxy/saproxy/proxy/port/internal/link"
+)
+
+// endpoint is a queue pair. It exists from its first use, so unused ports cost little.
+type endpoint struct {
+	node int
+	qp   mad.QPN
+}
+
+// Port opens a node's port. Each call returns a handle of its own, as if to another
+// program on that node: they share the methods, and closing one leaves the others open.
+func (f *Fabric) Port(node int) port.Port { return f.QP(node, port.GSIQP) }
+
+// QP is Port for a client that sends and receives on a UD queue pair of its own, where
+// all methods are free whoever holds them on QP 1.
+func (f *Fabric) QP(node int, qp mad.QPN) port.Port {
+	n := &f.subnet.nodes[node]
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	h := &handle{fabric: f, node: node, link: f.links[endpoint{node, qp}], closed: f.closed}
+	if h.link == nil && !f.closed {
+		h.link = link.New(link.Config{
+			Transmit:    func(packet []byte, to port.Addr) error { return f.transmit(n, qp, packet, to) },
+			Unsegmented: true, // for TablesCut
+		})
+		f.links[endpoint{node, qp}] = h.link
+	}
+	return h
+}
+
+type handle struct {
+	fabric *Fabric
+	node   int
+	link   *link.Link
+
+	mu     sync.Mutex
+	agents []*agent
+	closed bool
+}
+
+func (h *handle) Name() string { return "sim" }
+
+func (h *handle) Info() (port.Info, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.closed {
+		return port.Info{}, port.ErrClosed
+	}
+	return h.fabric.info(h.node)
+}
+
+func (h *handle) Register(handler port.Handler, methods ...mad.Method) (port.Agent, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.closed {
+		return nil, port.ErrClosed
+	}
+	inner, err := h.link.Register(handler, methods...)
+	if err != nil {
+		return nil, err
+	}
+	a := &agent{inner, h}
+	h.agents = append(h.agents, a)
+	return a, nil
+}
+
+func (h *handle) Close() error {
+	h.mu.Lock()
+	agents := h.agents
+	h.agents, h.closed = nil, true
+	h.mu.Unlock()
+	for _, a := range agents {
+		a.Close()
+	}
+	return nil
+}
+
+// agent leaves its handle when it closes.
+type agent struct {
+	port.Agent
+	handle *handle
+}
+
+func (a *agent) Close() error {
+	h := a.handle
+	h.mu.Lock()
+	h.agents = slices.DeleteFunc(h.agents, func(b *agent) bool { return b == a })
+	h.mu.Unlock()
+	return a.Agent.Close()
+}
