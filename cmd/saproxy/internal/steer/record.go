@@ -1,0 +1,152 @@
+package steer
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
+	"github.com/saproxy/saproxy/mad"
+)
+
+const (
+	systemDir = "/run/saproxy"
+	suffix    = ".steer"
+	// lockWait outlasts a guardian that is putting the port back.
+	lockWait = 3 * time.Second
+)
+
+// ErrInUse means that a running daemon steers the port.
+var ErrInUse = errors.New("a running saproxy steers it: stop that one first")
+
+// record is what it takes to undo steering. It is on file before the port is steered.
+type record struct {
+	Port  string  `json:"port"`
+	GID   mad.GID `json:"gid"`
+	SMLID mad.LID `json:"sm_lid"`
+	MKey  uint64  `json:"m_key"`
+}
+
+// Dir is a directory of records, one for each steered port. Whoever steers a port holds
+// the lock on its record, so a record without a lock is one that a dead daemon left.
+type Dir string
+
+// DefaultDir returns /run/saproxy, or a place of the user's own if that is not writable.
+func DefaultDir() Dir {
+	if os.Geteuid() == 0 || unix.Access(systemDir, unix.W_OK) == nil {
+		return systemDir
+	}
+	base := cmp.Or(os.Getenv("XDG_RUNTIME_DIR"), os.TempDir())
+	return Dir(filepath.Join(base, fmt.Sprintf("saproxy-%d", os.Geteuid())))
+}
+
+func (d Dir) path(portName string) string {
+	if ports.KindOf(portName) == ports.IBSim {
+		portName += "@" + os.Getenv("IBSIM_SOCKNAME") // each simulator has its own nodes
+	}
+	return filepath.Join(string(d), url.PathEscape(portName)+suffix)
+}
+
+// Ports returns the names of the ports that have a record.
+func (d Dir) Ports() []string {
+	entries, _ := os.ReadDir(string(d))
+	var names []string
+	for _, e := range entries {
+		name, _ := url.PathUnescape(strings.TrimSuffix(e.Name(), suffix))
+		if i := strings.LastIndexByte(name, '@'); i >= 0 && ports.KindOf(name) == ports.IBSim {
+			name = name[:i]
+		}
+		if filepath.Base(d.path(name)) == e.Name() {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Held reports whether a running daemon steers the port. It changes nothing.
+func (d Dir) Held(portName string) (bool, error) {
+	file, err := os.Open(d.path(portName))
+	if errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	return unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB) == unix.EWOULDBLOCK, nil
+}
+
+// recordFile is a locked record. It is empty while the port is not steered.
+type recordFile struct{ *os.File }
+
+func (d Dir) lock(portName string) (recordFile, error) {
+	if err := d.prepare(); err != nil {
+		return recordFile{}, fmt.Errorf("keep the real SM's address: %w", err)
+	}
+	for deadline := time.Now().Add(lockWait); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		file, err := os.OpenFile(d.path(portName), os.O_RDWR|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
+		if err != nil {
+			return recordFile{}, fmt.Errorf("keep the real SM's address: %w", err)
+		}
+		// The last holder may have removed the file since it was opened.
+		if f := (recordFile{file}); unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil && f.linked() {
+			return f, nil
+		}
+		file.Close()
+	}
+	return recordFile{}, ErrInUse
+}
+
+// prepare refuses a directory in which another user could plant an SM's address.
+func (d Dir) prepare() error {
+	if err := os.MkdirAll(string(d), 0o755); err != nil {
+		return err
+	}
+	var st unix.Stat_t
+	if err := unix.Stat(string(d), &st); err != nil {
+		return err
+	}
+	if st.Mode&0o002 != 0 || d != systemDir && st.Uid != 0 && int(st.Uid) != os.Geteuid() {
+		return fmt.Errorf("%s belongs to another user, or anyone may write to it", d)
+	}
+	return nil
+}
+
+func (f recordFile) linked() bool {
+	var st unix.Stat_t
+	return unix.Fstat(int(f.Fd()), &st) == nil && st.Nlink > 0
+}
+
+// read returns the zero record for an empty or damaged file.
+func (f recordFile) read() (r record) {
+	if json.NewDecoder(io.NewSectionReader(f, 0, 4096)).Decode(&r) != nil {
+		return record{}
+	}
+	return r
+}
+
+// write needs no rename: it is one small write, and read ignores what follows the record.
+func (f recordFile) write(r record) error {
+	b, err := json.Marshal(r)
+	if err == nil {
+		_, err = f.WriteAt(append(b, '\n'), 0)
+	}
+	return err
+}
+
+// release unlocks the record, and removes it if the port needs no more repair.
+func (f recordFile) release(remove bool) {
+	if remove {
+		f.Truncate(0) // a guardian has it open
+		os.Remove(f.Name())
+	}
+	f.Close()
+}

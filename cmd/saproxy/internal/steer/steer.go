@@ -1,0 +1,238 @@
+// Package steer makes a port name itself as the SM, so that all its SA clients reach the
+// local proxy, and makes sure that the port gets its real SM back.
+package steer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/port"
+)
+
+const (
+	// pollPeriod bounds how long a sweep leaves the port unsteered.
+	pollPeriod = 500 * time.Millisecond
+	// retryPeriod is long because each SMP with a wrong M_Key is a violation that the
+	// port counts and reports to the SM.
+	retryPeriod = time.Minute
+)
+
+// Options configure a Steerer.
+type Options struct {
+	Dir  Dir
+	MKey uint64
+	// Guardian is a command line that calls Dir.Guard with its standard input.
+	Guardian []string
+	Logger   *slog.Logger
+}
+
+// trapRelay is implemented by ports that can pass their own traps on to the SM.
+type trapRelay interface {
+	RelayTraps(mkey uint64, sm func() port.Addr) (io.Closer, error)
+}
+
+// Steerer steers one port. As a port.Port it is that port, except that Info names the
+// real SM, so the proxy never forwards to itself.
+type Steerer struct {
+	port.Port
+	options  Options
+	agent    agent
+	file     recordFile
+	guardian *guardian
+	traps    io.Closer
+	retryAt  time.Time
+
+	mu      sync.Mutex
+	record  record
+	steered bool
+	problem error
+}
+
+// New takes charge of the port's steering, and of what an earlier daemon left of it.
+// It changes nothing until Run. The caller must Release the result.
+func New(p port.Port, o Options) (*Steerer, error) {
+	a, err := agentOf(p, o.MKey)
+	if err != nil {
+		return nil, err
+	}
+	file, err := o.Dir.lock(p.Name())
+	if err != nil {
+		return nil, fmt.Errorf("steer port %s: %w", p.Name(), err)
+	}
+	return &Steerer{Port: p, options: o, agent: a, file: file, record: file.read()}, nil
+}
+
+// Info returns the port's state as it would be without steering. The SM's LID is 0 if
+// the port points at itself and the real SM is unknown.
+func (s *Steerer) Info() (port.Info, error) {
+	info, err := s.Port.Info()
+	if err == nil && Steered(info) {
+		info.SMLID = 0
+		if r := s.current(); r.describes(info) {
+			info.SMLID = r.SMLID
+		}
+	}
+	return info, err
+}
+
+func (s *Steerer) current() record {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.record
+}
+
+// State reports whether the port is steered, and what keeps it from being so.
+func (s *Steerer) State() (steered bool, problem error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.steered, s.problem
+}
+
+// Run calls Step at intervals until ctx ends.
+func (s *Steerer) Run(ctx context.Context, serving func() bool) {
+	tick := time.NewTicker(pollPeriod)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+			s.Step(serving())
+		}
+	}
+}
+
+// Step steers the port if the proxy is serving MADs on it, and else points it at the SM.
+// It must not run beside Run or Release.
+func (s *Steerer) Step(serving bool) {
+	steered, err := s.step(serving)
+	s.mu.Lock()
+	was := s.problem
+	s.steered, s.problem = steered, err
+	s.mu.Unlock()
+	if err != nil && (was == nil || was.Error() != err.Error()) {
+		s.options.Logger.Warn("not steering", "port", s.Name(), "error", err)
+	}
+}
+
+var (
+	errOwnSM      = errors.New("an SM runs on this port")
+	errNotServing = errors.New("the SA agent is not registered, so nothing would answer")
+)
+
+func (s *Steerer) step(serving bool) (steered bool, err error) {
+	info, err := s.Port.Info()
+	switch {
+	case err != nil:
+		return false, err
+	case info.IsSM:
+		s.stopTraps()
+		return false, errOwnSM
+	case info.State != port.Active || !info.SMLID.IsUnicast():
+		return false, nil
+	case !serving:
+		s.stopTraps()
+		if _, err := s.current().restore(s.Port); err != nil {
+			return false, err
+		}
+		return false, errNotServing
+	case Steered(info) && !s.current().describes(info):
+		return false, ErrSMUnknown
+	case Steered(info):
+		if err := s.protect(); err != nil {
+			_, restoreErr := s.current().restore(s.Port)
+			return restoreErr != nil, errors.Join(err, restoreErr)
+		}
+		return true, nil
+	case time.Now().Before(s.retryAt):
+		return s.State()
+	}
+	if err = s.steer(info); errors.Is(err, ErrMKey) {
+		s.retryAt = time.Now().Add(retryPeriod)
+	}
+	if err != nil {
+		s.stopTraps()
+	}
+	return err == nil, err
+}
+
+// protect starts what a steered port must not be without.
+func (s *Steerer) protect() (err error) {
+	if !s.guardian.alive() {
+		if s.guardian, err = startGuardian(s.options.Guardian, s.file.Name()); err != nil {
+			return fmt.Errorf("start the guardian: %w", err)
+		}
+	}
+	if relay, ok := s.Port.(trapRelay); ok && s.traps == nil {
+		s.traps, err = relay.RelayTraps(s.options.MKey, func() port.Addr {
+			info, _ := s.Info()
+			return info.SA()
+		})
+		if err != nil {
+			return fmt.Errorf("pass the port's traps on: %w", err)
+		}
+	}
+	return nil
+}
+
+func (s *Steerer) stopTraps() {
+	if s.traps != nil {
+		s.traps.Close()
+		s.traps = nil
+	}
+}
+
+func (s *Steerer) steer(info port.Info) error {
+	if err := s.protect(); err != nil {
+		return err
+	}
+	// The Set writes every field back, so as little as possible comes between the two.
+	current, err := s.agent.get()
+	if err != nil {
+		return err
+	}
+	if current.lid() != info.LID || current.smLID() != info.SMLID {
+		return errors.New("the SM is changing the port's addresses")
+	}
+	if err := s.remember(info.GID, info.SMLID); err != nil {
+		return fmt.Errorf("keep the real SM's address: %w", err)
+	}
+	if err := s.agent.point(current, info.LID); err != nil {
+		return err
+	}
+	s.options.Logger.Info("steering", "port", s.Name(), "sm_lid", info.SMLID)
+	return nil
+}
+
+func (s *Steerer) remember(gid mad.GID, sm mad.LID) error {
+	r := record{Port: s.Name(), GID: gid, SMLID: sm, MKey: s.options.MKey}
+	if err := s.file.write(r); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.record = r
+	return nil
+}
+
+// Release points the port at the real SM, and leaves it open. If that fails, the record
+// stays, and the guardian tries next.
+func (s *Steerer) Release() error {
+	r := s.current()
+	var err error
+	if r != (record{}) {
+		_, err = r.restore(s.Port)
+	}
+	s.stopTraps()
+	if err == nil {
+		s.guardian.stop()
+	}
+	s.file.release(err == nil)
+	return err
+}
