@@ -1,0 +1,101 @@
+package proxy
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy/sa"
+)
+
+// Config configures an Engine. Start from DefaultConfig.
+type Config struct {
+	Cache   CacheConfig
+	Replica ReplicaConfig
+	Notices NoticeConfig
+	SA      sa.Config
+
+	// Agent registers as the SA class, to serve clients that send MADs. While it does,
+	// no SM can start on the port.
+	Agent bool
+	// Remote serves reads and subscriptions of other ports too, with this port's partitions.
+	Remote bool
+	// APIOverride lets callers of AskFrom choose between the SA and the cache.
+	APIOverride bool
+
+	Policy policy.Policy // nil caches whatever can be cached
+	Logger *slog.Logger  // nil logs nothing
+}
+
+// CacheConfig bounds what is held, and for how long.
+type CacheConfig struct {
+	Entries         int
+	Bytes           int           // for the LRU; the replica's tables get as much again
+	TTL             time.Duration // while subscribed to notices
+	UnsubscribedTTL time.Duration
+	NegativeTTL     time.Duration // of "no records"; 0 keeps none
+	ServeStale      time.Duration // past the TTL, only while the SA is silent
+}
+
+// ReplicaConfig says when whole tables are fetched.
+type ReplicaConfig struct {
+	Mode              ReplicaMode
+	Sweep             time.Duration
+	UnsubscribedSweep time.Duration
+}
+
+// ReplicaMode is one of ReplicaAuto, ReplicaAlways and ReplicaOff.
+type ReplicaMode string
+
+// The replica's modes.
+const (
+	ReplicaAuto   ReplicaMode = "auto"   // once a table has become cheaper than more Gets
+	ReplicaAlways ReplicaMode = "always" // the usual clients' paths, all nodes and all services
+	ReplicaOff    ReplicaMode = "off"
+)
+
+// NoticeConfig says how the engine follows the fabric.
+type NoticeConfig struct {
+	// Reports takes the port's Report method. Without it the engine has no subscription,
+	// and relays its clients' InformInfo untouched.
+	Reports bool
+	// SubscribeAll makes one subscription to everything, and filters locally.
+	SubscribeAll bool
+	// LinkChanges subscribes to trap 128, and rechecks a few paths after it.
+	LinkChanges bool
+	// Heartbeat is stretched on fabrics of over 1,000 ports.
+	Heartbeat time.Duration
+}
+
+// DefaultConfig returns the configuration of a daemon that has no file.
+func DefaultConfig() Config {
+	return Config{
+		Cache: CacheConfig{
+			Entries: 65536, Bytes: 64 << 20, TTL: 10 * time.Minute, UnsubscribedTTL: time.Minute,
+			NegativeTTL: 5 * time.Second, ServeStale: 10 * time.Minute,
+		},
+		Replica: ReplicaConfig{Mode: ReplicaAuto, Sweep: 10 * time.Minute, UnsubscribedSweep: time.Minute},
+		Notices: NoticeConfig{Reports: true, LinkChanges: true, Heartbeat: 10 * time.Second},
+		SA:      sa.DefaultConfig(),
+		Agent:   true,
+	}
+}
+
+func (c *Config) check() error {
+	switch c.Replica.Mode {
+	case ReplicaAuto, ReplicaAlways, ReplicaOff:
+	default:
+		return fmt.Errorf("unknown replica mode %q: use auto, always or off", c.Replica.Mode)
+	}
+	switch {
+	case c.Cache.Entries < 1 || c.Cache.Bytes < 1:
+		return errors.New("the cache's bounds in entries and bytes must be positive")
+	case min(c.Cache.TTL, c.Cache.UnsubscribedTTL, c.Replica.Sweep, c.Replica.UnsubscribedSweep, c.Notices.Heartbeat) <= 0:
+		return errors.New("the TTLs, the sweep periods and the heartbeat must be positive")
+	case min(c.Cache.NegativeTTL, c.Cache.ServeStale) < 0:
+		return errors.New("the negative TTL and the time to serve stale entries must not be negative")
+	}
+	return nil
+}

@@ -1,0 +1,169 @@
+package sa
+
+import (
+	"bytes"
+	"container/list"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/port"
+)
+
+// call is one transaction with the SA, for one or more equal queries.
+type call struct {
+	req     mad.Message
+	o       Options // with the configuration's values filled in
+	key     string  // in Client.shared, if there
+	waiters []*Query
+	queued  *list.Element
+	done    bool
+
+	timer   *time.Timer
+	wake    time.Time // when the timer is meant to fire
+	retries int       // left
+	tids    []uint32  // of the tries whose answer would still do
+	busy    mad.Message
+	sendErr error
+}
+
+type lane struct {
+	queue    list.List
+	inFlight int
+}
+
+// Query is a query under way.
+type Query struct {
+	client *Client
+	call   *call
+	done   func(Reply, error)
+}
+
+// Start is DoWith without the waiting. Unless it fails or the query is cancelled, done
+// is called once, later, from another goroutine; it must not block.
+func (c *Client) Start(req mad.Message, o Options, done func(Reply, error)) (*Query, error) {
+	if err := req.Check(); err != nil {
+		return nil, err
+	}
+	if req.Method().IsResponse() || o.Lane >= Lanes {
+		return nil, errors.New("SA client: a query needs a request method, and a lane below Lanes")
+	}
+	k := &call{req: bytes.Clone(req), o: o}
+	if o.Timeout <= 0 {
+		k.o.Timeout = c.cfg.Timeout
+	}
+	if o.Retries == 0 {
+		k.o.Retries = c.cfg.Retries
+	}
+	k.retries = max(0, k.o.Retries)
+	// Only reads may be shared, and only by callers who would wait as long.
+	if m := req.Method(); (m == mad.Get || m == mad.GetTable) && o == (Options{Lane: o.Lane}) {
+		k.req.SetTID(0)
+		k.key = string(k.req)
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.closed:
+		return nil, port.ErrClosed
+	case c.sa.LID == 0:
+		return nil, ErrNoSA
+	}
+	if twin := c.shared[k.key]; twin != nil && len(twin.waiters) < c.cfg.Queue {
+		k = twin
+		c.stats.Coalesced++
+	} else if twin != nil || !c.admit(k) {
+		c.stats.Shed++
+		return nil, ErrOverload
+	}
+	q := &Query{client: c, call: k, done: done}
+	k.waiters = append(k.waiters, q)
+	return q, nil
+}
+
+// admit sends k, or queues it for as long as it would have been tried.
+func (c *Client) admit(k *call) bool {
+	l := &c.lanes[k.o.Lane]
+	switch {
+	case l.queue.Len() == 0 && c.hasRoom(l):
+		c.launch(k)
+	case l.queue.Len() < c.cfg.Queue:
+		k.queued = l.queue.PushBack(k)
+		c.arm(k, k.lifetime())
+	default:
+		return false
+	}
+	c.stats.Queries++
+	if k.key != "" {
+		c.shared[k.key] = k
+	}
+	return true
+}
+
+func (c *Client) hasRoom(l *lane) bool {
+	return c.inFlight < c.cfg.Window && l.inFlight < c.cfg.Window-c.cfg.Window/4
+}
+
+func (c *Client) launch(k *call) {
+	c.inFlight++
+	c.lanes[k.o.Lane].inFlight++
+	c.send(k)
+}
+
+// finish ends k, gives its place to the next lane in turn, and returns whom to tell.
+func (c *Client) finish(k *call) []*Query {
+	if k.done {
+		return nil
+	}
+	k.done = true
+	k.timer.Stop()
+	c.forget(k)
+	delete(c.shared, k.key)
+	if l := &c.lanes[k.o.Lane]; k.queued != nil {
+		l.queue.Remove(k.queued)
+	} else {
+		c.inFlight--
+		l.inFlight--
+	}
+	for n := 0; n < Lanes && !c.closed; n++ {
+		c.turn = (c.turn + 1) % Lanes
+		if l := &c.lanes[c.turn]; l.queue.Len() > 0 && c.hasRoom(l) {
+			next := l.queue.Remove(l.queue.Front()).(*call)
+			next.queued = nil
+			c.launch(next)
+			break
+		}
+	}
+	return k.waiters
+}
+
+func deliver(waiters []*Query, r Reply, err error) {
+	for _, q := range waiters {
+		q.done(r, err)
+	}
+}
+
+// Cancel gives the query up. Its done function may still be called if the answer has
+// just arrived.
+func (q *Query) Cancel() {
+	c, k := q.client, q.call
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if k.done {
+		return
+	}
+	k.waiters = slices.DeleteFunc(k.waiters, func(w *Query) bool { return w == q })
+	if len(k.waiters) == 0 {
+		c.finish(k)
+	}
+}
+
+// LastSegment returns when the table that answers the query last grew. It is zero before
+// the first segment, and where the kernel reassembles.
+func (q *Query) LastSegment() time.Time {
+	q.client.mu.Lock()
+	defer q.client.mu.Unlock()
+	return q.client.lastSegment(q.call)
+}
