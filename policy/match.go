@@ -1,0 +1,123 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/saproxy/saproxy/mad"
+)
+
+// Match selects queries. Every list that is not empty is a condition, which holds if the
+// query has any of its values. All conditions must hold, so the zero Match takes every query.
+//
+// The lists from PKeys on look into a PathRecord query, and PKeys and ServiceIDs also
+// into a ServiceRecord query. A field that the component mask does not set has no value,
+// and meets no condition.
+type Match struct {
+	Clients []Client
+	Ports   []string // "mlx5_0:1", or "mlx5_0" for all its ports
+	Attrs   []mad.Attr
+	Methods []mad.Method
+
+	PKeys      []mad.PKey // whatever the membership bit
+	ServiceIDs []Range[mad.ServiceID]
+	QoSClasses []Range[mad.QoSClass]
+	TClasses   []Range[uint8]
+	SGIDs      []netip.Prefix // GIDs have the form of IPv6 addresses
+	DGIDs      []netip.Prefix
+	DGUIDs     []mad.GUID // the port GUID in the DGID, under any prefix
+}
+
+// Range holds the values from First to Last, both included.
+type Range[T ~uint8 | ~uint16 | ~uint64] struct{ First, Last T }
+
+// A condition lists the values that one field may have.
+type condition struct {
+	field field
+	spans []span
+	ports []string // instead of spans, for fieldPort
+}
+
+func (c *condition) holds(q *Query) bool {
+	if c.field == fieldPort {
+		return c.hasPort(q.Port)
+	}
+	v, ok := c.field.read(q)
+	return ok && c.has(v)
+}
+
+func (c *condition) has(v value) bool {
+	for _, s := range c.spans {
+		if !v.less(s.first) && !s.last.less(v) {
+			return true
+		}
+	}
+	return false
+}
+
+func (c *condition) hasPort(name string) bool {
+	device, _, _ := strings.Cut(name, ":")
+	for _, p := range c.ports {
+		if strings.EqualFold(p, name) || strings.EqualFold(p, device) {
+			return true
+		}
+	}
+	return false
+}
+
+// conditions returns m's conditions in the order of their fields.
+func (m *Match) conditions() ([]condition, error) {
+	if slices.Contains(m.Ports, "") {
+		return nil, errors.New("a port's name is empty")
+	}
+	for _, p := range slices.Concat(m.SGIDs, m.DGIDs) {
+		if !p.IsValid() || !p.Addr().Is6() {
+			return nil, fmt.Errorf("%v is not a GID prefix", p)
+		}
+	}
+	all := []condition{
+		spansOf(fieldClient, m.Clients, single),
+		{field: fieldPort, ports: slices.Clone(m.Ports)},
+		spansOf(fieldAttr, m.Attrs, single),
+		spansOf(fieldMethod, m.Methods, single),
+		spansOf(fieldPKey, m.PKeys, func(p mad.PKey) span { return single(p.Partition()) }),
+		spansOf(fieldServiceID, m.ServiceIDs, Range[mad.ServiceID].span),
+		spansOf(fieldQoSClass, m.QoSClasses, Range[mad.QoSClass].span),
+		spansOf(fieldTClass, m.TClasses, Range[uint8].span),
+		spansOf(fieldSGID, m.SGIDs, prefixSpan),
+		spansOf(fieldDGID, m.DGIDs, prefixSpan),
+		spansOf(fieldDGUID, m.DGUIDs, single),
+	}
+	for _, c := range all {
+		for _, s := range c.spans {
+			if s.last.less(s.first) {
+				return nil, fmt.Errorf("the %v range %s ends before it starts", c.field, c.field.formatSpan(s))
+			}
+			if c.field == fieldQoSClass && s.last.low > 0xfff {
+				return nil, fmt.Errorf("%v %d is out of range: the most is 4095", c.field, s.last.low)
+			}
+		}
+	}
+	return slices.DeleteFunc(all, func(c condition) bool { return len(c.spans)+len(c.ports) == 0 }), nil
+}
+
+func spansOf[T any](f field, values []T, toSpan func(T) span) condition {
+	c := condition{field: f}
+	for _, v := range values {
+		c.spans = append(c.spans, toSpan(v))
+	}
+	return c
+}
+
+func single[T ~uint8 | ~uint16 | ~uint64](v T) span { return Range[T]{v, v}.span() }
+
+func (r Range[T]) span() span { return span{value{low: uint64(r.First)}, value{low: uint64(r.Last)}} }
+
+func prefixSpan(p netip.Prefix) span {
+	const ones = ^uint64(0)
+	first := gidValue(p.Masked().Addr().As16())
+	return span{first, value{first.high | ones>>p.Bits(), first.low | ones>>max(0, p.Bits()-64)}}
+}
