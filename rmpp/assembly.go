@@ -33,6 +33,10 @@ func (a *Assembly) Message() mad.Message {
 	return a.message
 }
 
+// Start returns the message up to its first missing segment, which is nil if that is
+// the first.
+func (a *Assembly) Start() mad.Message { return a.message }
+
 // Len returns the bytes held.
 func (a *Assembly) Len() int { return len(a.message) + len(a.early)*mad.DataSize }
 
