@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"math"
 	"os"
+	"strings"
 	"time"
 	"unicode/utf16"
 
@@ -93,7 +94,7 @@ func Parse(file string, text []byte) (Config, error) {
 	source, lines := scan(decodeText(text))
 	var tree map[string]any
 	if _, err := toml.Decode(source, &tree); err != nil {
-		return Config{}, &Error{File: file, Problems: []Problem{syntaxProblem(err)}}
+		return Config{}, &Error{File: file, Problems: []Problem{syntaxProblem(source, err)}}
 	}
 	c, d := Default(), decoder{lines: lines}
 	d.table(c.keys(&d))(node{value: tree})
@@ -173,9 +174,14 @@ func decodeText(b []byte) string {
 	return string(bytes.ReplaceAll(b, []byte("\r"), []byte("\n")))
 }
 
-func syntaxProblem(err error) Problem {
+func syntaxProblem(source string, err error) Problem {
 	if pe, ok := errors.AsType[toml.ParseError](err); ok {
-		return Problem{Line: max(1, pe.Position.Line), Message: pe.Message}
+		line := pe.Position.Line
+		if start := pe.Position.Start; start >= 0 && start < len(source) {
+			// The library counts a line's end as part of the next line.
+			line = min(line, 1+strings.Count(source[:start], "\n"))
+		}
+		return Problem{Line: max(1, line), Message: pe.Message}
 	}
 	return Problem{Line: 1, Message: err.Error()}
 }

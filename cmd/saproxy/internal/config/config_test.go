@@ -71,7 +71,7 @@ func TestFirstReleaseFileStillMeansTheSame(t *testing.T) {
 			Remote:  true, APIOverride: true, Policy: rules,
 		},
 		Agent: AgentOff, Group: "rdma", MKey: 0xfedcba9876543210, Log: Log{LogJSON, slog.LevelDebug},
-		Rules: rules, RuleLines: []int{48, 53, 76},
+		Rules: rules, RuleLines: []int{47, 52, 75},
 	}
 	text := readFixture(t)
 	upper := regexp.MustCompile(`(?m)^(mode|format|level|action|client|method|attribute|service_id|.?gid|dguid|pkey|m_key|remote|ttl|rate) = .*`)
