@@ -2,12 +2,14 @@
 package ports
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 
 	"github.com/saproxy/saproxy/proxy/port"
+	"github.com/saproxy/saproxy/proxy/port/ibsim"
+	"github.com/saproxy/saproxy/proxy/port/ibsim"
+	"github.com/saproxy/saproxy/proxy/port/sim"
 	"github.com/saproxy/saproxy/proxy/port/umad"
 )
 
@@ -22,9 +24,6 @@ const (
 )
 
 const ibsimPrefix = "ibsim:"
-
-// ErrSyntax is wrapped by errors about a name that no port could have.
-var ErrSyntax = errors.New("write it as mlx5_0:1, mlx5_0, ibsim:NODE or sim")
 
 var umadName = regexp.MustCompile(`^[^\s/:.][^\s/:]*(:[0-9]{1,3})?$`)
 
@@ -43,7 +42,7 @@ func KindOf(spec string) Kind {
 func Check(spec string) error {
 	kind := KindOf(spec)
 	if kind == IBSim && len(spec) <= len(ibsimPrefix) || kind == Umad && !umadName.MatchString(spec) {
-		return fmt.Errorf("%q is not a port: %w", spec, ErrSyntax)
+		return fmt.Errorf("%q is not a port: write it as mlx5_0:1, mlx5_0, ibsim:NODE or sim", spec)
 	}
 	return nil
 }
@@ -53,8 +52,26 @@ func Open(spec string) (port.Port, error) {
 	if err := Check(spec); err != nil {
 		return nil, err
 	}
+	if KindOf(spec) == IBSim {
+		return ibsim.Open(spec[len(ibsimPrefix):], ibsim.Config{})
+	}
+	switch KindOf(spec) {
+	case IBSim:
+		return ibsim.Open(strings.TrimPrefix(spec, ibsimPrefix), ibsim.Config{})
+	case Sim:
+		fabric := sim.New(sim.DefaultConfig())
+		return simPort{fabric.Port(0), fabric}, nil
+	}
 	return umad.Open(spec)
 }
+
+// simPort is the first node of a fabric that nobody else can reach, and that ends with it.
+type simPort struct {
+	port.Port
+	fabric *sim.Fabric
+}
+
+func (p simPort) Close() error { return p.fabric.Close() }
 
 // List returns the names of this host's InfiniBand ports.
 func List() ([]string, error) { return umad.List() }
