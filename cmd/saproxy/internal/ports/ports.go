@@ -8,7 +8,6 @@ import (
 
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/port/ibsim"
-	"github.com/saproxy/saproxy/proxy/port/ibsim"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 	"github.com/saproxy/saproxy/proxy/port/umad"
 )
@@ -51,9 +50,6 @@ func Check(spec string) error {
 func Open(spec string) (port.Port, error) {
 	if err := Check(spec); err != nil {
 		return nil, err
-	}
-	if KindOf(spec) == IBSim {
-		return ibsim.Open(spec[len(ibsimPrefix):], ibsim.Config{})
 	}
 	switch KindOf(spec) {
 	case IBSim:
