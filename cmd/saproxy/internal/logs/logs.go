@@ -1,0 +1,127 @@
+// Package logs makes the daemon's logger, which a fault cannot turn into a flood.
+package logs
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+)
+
+// Each message passes burst times per port and window. When the window ends, the last of
+// the others follows with their number, so that the log ends on the true state.
+const (
+	burst      = 5
+	window     = time.Minute
+	maxWindows = 256 // further kinds of messages share one
+)
+
+// New returns a logger that writes text or JSON to w. Debug messages are never held back.
+// Call flush before the program ends.
+func New(w io.Writer, asJSON bool, level slog.Leveler) (log *slog.Logger, flush func()) {
+	opts := &slog.HandlerOptions{Level: level}
+	var out slog.Handler = slog.NewTextHandler(w, opts)
+	if asJSON {
+		out = slog.NewJSONHandler(w, opts)
+	}
+	l := &limiter{windows: map[kind]*tally{}}
+	return slog.New(handler{out: out, limiter: l}), l.flush
+}
+
+type kind struct{ port, message string }
+
+type tally struct {
+	count int
+	timer *time.Timer
+	last  slog.Record
+	out   slog.Handler // of last
+}
+
+type limiter struct {
+	mu      sync.Mutex
+	windows map[kind]*tally
+}
+
+func (l *limiter) admit(k kind, r slog.Record, out slog.Handler) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.windows[k] == nil && len(l.windows) >= maxWindows {
+		k = kind{}
+	}
+	t := l.windows[k]
+	if t == nil {
+		t = &tally{timer: time.AfterFunc(window, func() { l.end(k) })}
+		l.windows[k] = t
+	}
+	if t.count++; t.count > burst {
+		t.last, t.out = r.Clone(), out
+	}
+	return t.count <= burst
+}
+
+func (l *limiter) end(k kind) {
+	l.mu.Lock()
+	t := l.windows[k]
+	delete(l.windows, k)
+	l.mu.Unlock()
+	if t != nil {
+		t.summarize()
+	}
+}
+
+func (l *limiter) flush() {
+	l.mu.Lock()
+	windows := l.windows
+	l.windows = map[kind]*tally{}
+	l.mu.Unlock()
+	for _, t := range windows {
+		t.timer.Stop()
+		t.summarize()
+	}
+}
+
+func (t *tally) summarize() {
+	if t.count > burst {
+		t.last.AddAttrs(slog.Int("suppressed", t.count-burst-1))
+		t.out.Handle(context.Background(), t.last)
+	}
+}
+
+type handler struct {
+	out     slog.Handler
+	limiter *limiter
+	port    string
+}
+
+func (h handler) Enabled(ctx context.Context, level slog.Level) bool { return h.out.Enabled(ctx, level) }
+
+func (h handler) Handle(ctx context.Context, r slog.Record) error {
+	r.Attrs(func(a slog.Attr) bool {
+		h.note(a)
+		return true
+	})
+	if r.Level >= slog.LevelInfo && !h.limiter.admit(kind{h.port, r.Message}, r, h.out) {
+		return nil
+	}
+	return h.out.Handle(ctx, r)
+}
+
+func (h *handler) note(a slog.Attr) {
+	if a.Key == "port" {
+		h.port = a.Value.String()
+	}
+}
+
+func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	for _, a := range attrs {
+		h.note(a)
+	}
+	h.out = h.out.WithAttrs(attrs)
+	return h
+}
+
+func (h handler) WithGroup(name string) slog.Handler {
+	h.out = h.out.WithGroup(name)
+	return h
+}
