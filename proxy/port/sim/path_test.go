@@ -32,7 +32,7 @@ func TestPathQueries(t *testing.T) {
 			{name: "unknown GID", query: record{DGID: mad.NewGID(mad.DefaultPrefix, 5)}, status: mad.StatusNoRecords},
 			{name: "two limited members", query: record{DGID: f.GID(2)}, status: mad.StatusNoRecords},
 			{name: "half a ServiceID", mask: 1, status: mad.StatusInsufficientComponent},
-			{name: "shared partition", mask: mad.PathPKey, query: record{PKey: 0x8010}, change: func(p *record) { p.PKey = 0x8010 }},
+			{name: "shared partition", mask: mad.PathPKey, query: record{PKey: 0xffff}, change: func(p *record) { p.PKey = 0xffff }},
 			{name: "limited partition", mask: mad.PathPKey, query: record{PKey: 0x8020}, status: mad.StatusNoRecords},
 			{name: "lower MTU", mask: mtu, query: record{MTUSelector: mad.LessThan, MTU: 3}, change: func(p *record) { p.MTU = 2 }},
 			{name: "exact MTU", mask: mtu, query: record{MTUSelector: mad.Exactly, MTU: 3}, change: func(p *record) { p.MTU = 3 }},
@@ -52,7 +52,7 @@ func TestPathQueries(t *testing.T) {
 			req := mad.NewRequest(mad.Get, mad.AttrPathRecord, tc.mask|mad.PathSGID|mad.PathDGID, tc.query.Append(nil))
 			got := c.ask(req).Message
 			want := record{
-				SGID: f.GID(0), DGID: f.GID(1), SLID: f.LID(0), DLID: f.LID(1), Reversible: true, PKey: 0x7fff,
+				SGID: f.GID(0), DGID: f.GID(1), SLID: f.LID(0), DLID: f.LID(1), Reversible: true, PKey: 0x8010,
 				MTUSelector: mad.Exactly, MTU: 4, RateSelector: mad.Exactly, Rate: 7, LifeSelector: mad.Exactly, Life: 18,
 			}
 			if tc.change != nil {

@@ -141,14 +141,14 @@ func (n *node) sharesThis(peer *node, pkey mad.PKey) bool {
 	return a != 0 && b != 0 && (a|b)&fullMember != 0
 }
 
-// commonPKey returns n's first entry that lets it talk to peer, or 0.
-func (n *node) commonPKey(peer *node) mad.PKey {
+// commonPKey returns n's entry for the lowest partition in which it may talk to peer, or 0.
+func (n *node) commonPKey(peer *node) (lowest mad.PKey) {
 	for _, own := range n.pkeys {
-		if n.sharesThis(peer, own) {
-			return own
+		if n.sharesThis(peer, own) && (lowest == 0 || own.Partition() < lowest.Partition()) {
+			lowest = own
 		}
 	}
-	return 0
+	return lowest
 }
 
 // sees reports whether the SA tells n about peer.
