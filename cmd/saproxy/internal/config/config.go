@@ -156,7 +156,8 @@ const (
 	year      = 365 * 24 * time.Hour
 )
 
-// decodeText undoes what editors do: a BOM, UTF-16, and line ends with CR.
+// decodeText undoes what editors and web pages do: a BOM, UTF-16, line ends with CR, and
+// no-break spaces.
 func decodeText(b []byte) string {
 	if little := bytes.HasPrefix(b, []byte("\xff\xfe")); little || bytes.HasPrefix(b, []byte("\xfe\xff")) {
 		var units []uint16
@@ -169,9 +170,7 @@ func decodeText(b []byte) string {
 		}
 		b = []byte(string(utf16.Decode(units)))
 	}
-	b = bytes.TrimPrefix(b, []byte("\ufeff"))
-	b = bytes.ReplaceAll(b, []byte("\r\n"), []byte("\n"))
-	return string(bytes.ReplaceAll(b, []byte("\r"), []byte("\n")))
+	return strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(b))
 }
 
 func syntaxProblem(source string, err error) Problem {

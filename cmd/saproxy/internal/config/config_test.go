@@ -80,6 +80,7 @@ func TestFirstReleaseFileStillMeansTheSame(t *testing.T) {
 		"BOM and CRLF": "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"),
 		"UTF-16":       "\xff\xfe" + strings.Join(strings.Split(text, ""), "\x00") + "\x00",
 		"Latin-1 note": "# f\xfcr alle " + text,
+		"pasted":       strings.ReplaceAll(text, " = ", "\u00a0=\u00a0"),
 		"no quotes":    strings.ReplaceAll(text, `"`, ""),
 		"all quoted":   regexp.MustCompile(`(?m) = (\w+)$`).ReplaceAllString(text, ` = '$1'`),
 		"upper case": upper.ReplaceAllStringFunc(text, func(line string) string {
