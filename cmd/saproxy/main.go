@@ -29,6 +29,7 @@ Exit status: 0 fine, 1 failed or differs, 2 bad usage or configuration.`,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		newPolicyCommand(),
 		newVersionCommand(),
 	)
 	return root

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
+)
+
+func newPolicyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "policy",
+		Short: "Check a configuration file, or see what its rules do to a query",
+	}
+	cmd.AddCommand(newPolicyCheckCommand(), newPolicyExplainCommand())
+	return cmd
+}
+
+// policyFile adds --config, and returns a function that picks between it and an argument.
+func policyFile(cmd *cobra.Command) func(args []string) (string, error) {
+	cmd.Args = cobra.MaximumNArgs(1)
+	file := cmd.Flags().String("config", config.DefaultPath, "the configuration `FILE`")
+	return func(args []string) (string, error) {
+		switch {
+		case len(args) == 0:
+			return *file, nil
+		case cmd.Flags().Changed("config"):
+			return "", usageError(errors.New("name the file once: as an argument, or with --config"))
+		}
+		return args[0], nil
+	}
+}
+
+type policyReport struct {
+	File        string           `json:"file"`
+	Rules       int              `json:"rules"`
+	Errors      []config.Problem `json:"errors"`
+	Unreachable []config.Problem `json:"unreachable"`
+}
+
+func newPolicyCheckCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check [FILE]",
+		Short: "Report a file's errors, and rules that can never match",
+		Long: `Read a configuration file as the daemon would, and report each error with its line.
+It needs no daemon and no port.
+
+Exit status: 0 fine, 1 the file loads but a rule can never match, 2 it does not load.`,
+		Example: "  saproxy policy check /etc/saproxy/saproxy.toml",
+	}
+	pickFile, asJSON := policyFile(cmd), jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		file, err := pickFile(args)
+		if err != nil {
+			return err
+		}
+		out := cmd.OutOrStdout()
+		report := policyReport{File: file, Errors: []config.Problem{}, Unreachable: []config.Problem{}}
+		cfg, err := config.Load(file)
+		if bad, ok := errors.AsType[*config.Error](err); ok && *asJSON {
+			report.Errors = bad.Problems
+			return errors.Join(printJSON(out, report), exitStatus(2))
+		} else if err != nil {
+			return usageError(err)
+		}
+		report.Rules = len(cfg.RuleLines)
+		for _, u := range cfg.Rules.Unreachable() {
+			message := fmt.Sprintf("%q can never match: %s", u.Rule, u.Reason)
+			report.Unreachable = append(report.Unreachable, config.Problem{Line: cfg.RuleLines[u.Index], Message: message})
+		}
+		switch {
+		case *asJSON:
+			err = printJSON(out, report)
+		case len(report.Unreachable) > 0:
+			_, err = fmt.Fprintln(out, &config.Error{File: file, Problems: report.Unreachable})
+		case report.Rules == 1:
+			_, err = fmt.Fprintf(out, "%s: ok, 1 rule\n", file)
+		default:
+			_, err = fmt.Fprintf(out, "%s: ok, %d rules\n", file, report.Rules)
+		}
+		if err == nil && len(report.Unreachable) > 0 {
+			return exitStatus(1)
+		}
+		return err
+	}
+	return cmd
+}
