@@ -44,7 +44,8 @@ func startSM(t *testing.T, n node, o smOptions) *sm {
 		"force_log_flush TRUE",
 		"dump_files_dir " + dir,
 		// Emulation on a busy host is slow, and a standby should notice a dead master soon.
-		"transaction_timeout 1000",
+		"transaction_timeout 500",
+		"transaction_retries 7",
 		"sminfo_polling_timeout 500",
 		"polling_retry_number 3",
 		"partition_config_file " + file("partitions.conf", cmp.Or(o.partitions, "Default=0x7fff,ipoib: ALL=full;")),
