@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -74,8 +73,8 @@ func (l Listener) String() string {
 	return fmt.Sprintf("%q (PID %d)", l.Name, l.PID)
 }
 
-// PathListeners returns the processes that listen for the kernel's path lookups. That is
-// how ibacm shows, and also systemd while it holds ibacm.socket.
+// PathListeners returns the other processes that listen for the kernel's path lookups.
+// That is how ibacm shows, and also systemd while it holds ibacm.socket.
 func (r Root) PathListeners() []Listener {
 	const protocolRDMA, groupLS = "20", 1 << 2
 	table, _ := os.ReadFile(filepath.Join(string(r), "proc/net/netlink"))
@@ -86,24 +85,31 @@ func (r Root) PathListeners() []Listener {
 		if len(f) < 10 || f[1] != protocolRDMA {
 			continue
 		}
-		if groups, _ := strconv.ParseUint(f[3], 16, 32); groups&groupLS != 0 {
-			listeners = append(listeners, r.holder("socket:["+f[9]+"]"))
+		groups, _ := strconv.ParseUint(f[3], 16, 32)
+		if socket := "socket:[" + f[9] + "]"; groups&groupLS != 0 && len(r.holders("self", socket)) == 0 {
+			listeners = append(listeners, r.holder(socket))
 		}
 	}
-	return slices.Compact(listeners)
+	return listeners
 }
 
 // holder prefers the highest PID: systemd keeps a socket that it has passed on to ibacm.
 func (r Root) holder(socket string) (l Listener) {
-	for _, fd := range r.glob("proc/[0-9]*/fd/*") {
-		if target, _ := os.Readlink(fd); target != socket {
-			continue
-		}
-		dir := filepath.Dir(filepath.Dir(fd))
+	for _, dir := range r.holders("[0-9]*", socket) {
 		if pid, _ := strconv.Atoi(filepath.Base(dir)); pid > l.PID {
 			name, _ := os.ReadFile(filepath.Join(dir, "comm"))
 			l = Listener{pid, strings.TrimSpace(string(name))}
 		}
 	}
 	return l
+}
+
+// holders returns the directories in /proc of those processes that have the socket open.
+func (r Root) holders(processes, socket string) (dirs []string) {
+	for _, fd := range r.glob("proc/" + processes + "/fd/*") {
+		if target, _ := os.Readlink(fd); target == socket {
+			dirs = append(dirs, filepath.Dir(filepath.Dir(fd)))
+		}
+	}
+	return dirs
 }

@@ -57,7 +57,9 @@ func TestIbacm(t *testing.T) {
 0 0 1 00000004 0 0 0 2 0 11
 0 20 7 00000002 0 0 0 2 0 12
 0 20 1 00000004 0 0 0 2 0 13
-0 20 9 00000004 0 0 0 2 0 14`,
+0 20 9 00000004 0 0 0 2 0 14
+0 20 8 00000004 0 0 0 2 0 15`,
+		"proc/self/fd/4->socket:[15]",
 		"proc/1/comm=systemd\n", "proc/1/fd/5->socket:[13]", "proc/1/fd/6->socket:[11]",
 		"proc/812/comm=ibacm\n", "proc/812/fd/3->socket:[13]",
 	)

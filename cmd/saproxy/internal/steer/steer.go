@@ -47,6 +47,7 @@ type Steerer struct {
 	guardian *guardian
 	traps    io.Closer
 	retryAt  time.Time
+	released bool
 
 	mu      sync.Mutex
 	record  record
@@ -55,7 +56,7 @@ type Steerer struct {
 }
 
 // New takes charge of the port's steering, and of what an earlier daemon left of it.
-// It changes nothing until Run. The caller must Release the result.
+// It changes nothing until Run. The caller must Release or Close the result.
 func New(p port.Port, o Options) (*Steerer, error) {
 	a, err := agentOf(p, o.MKey)
 	if err != nil {
@@ -224,6 +225,10 @@ func (s *Steerer) remember(gid mad.GID, sm mad.LID) error {
 // Release points the port at the real SM, and leaves it open. If that fails, the record
 // stays, and the guardian tries next.
 func (s *Steerer) Release() error {
+	if s.released {
+		return nil
+	}
+	s.released = true
 	r := s.current()
 	var err error
 	if r != (record{}) {
@@ -236,3 +241,6 @@ func (s *Steerer) Release() error {
 	s.file.release(err == nil)
 	return err
 }
+
+// Close releases the port and closes it.
+func (s *Steerer) Close() error { return errors.Join(s.Release(), s.Port.Close()) }
