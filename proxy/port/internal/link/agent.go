@@ -79,10 +79,14 @@ func (l *Link) single(m mad.Message, segmented bool) mad.Message {
 		return append(l.buf[:0], m...)
 	}
 	packet := rmpp.AppendSegment(l.buf[:0], m, 1)
-	if l.cfg.Unsegmented {
-		return packet[:len(m)]
+	if !l.cfg.Unsegmented {
+		return packet
 	}
-	return packet
+	if !m.Method().IsResponse() {
+		// OpenSM would echo a real header, and so misstate the length of its response.
+		packet.SetRMPP(mad.RMPPHeader{Flags: mad.RMPPActive})
+	}
+	return packet[:len(m)]
 }
 
 // await makes the response to a request welcome until its timeout. Nothing happens at

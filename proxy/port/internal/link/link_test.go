@@ -181,7 +181,7 @@ func TestPeersWithoutRMPP(t *testing.T) {
 		{0, mad.RMPPHeader{Flags: mad.RMPPActive}, false},
 		{192, mad.RMPPHeader{Flags: mad.RMPPActive}, false},
 		{200, mad.RMPPHeader{Flags: mad.RMPPActive}, true},
-		// OpenSM echoes the rest of a GetMulti's header.
+		// OpenSM sets a table's flags, and echoes the rest of the request's header.
 		{200, mad.RMPPHeader{Version: 1, Type: mad.RMPPData, Flags: mad.RMPPActive, Segment: 1, Length: 76}, true},
 	} {
 		reply := e.ask(t, mad.GetTable, 1).AppendReply(nil, 64, records(c.size))
