@@ -1,7 +1,7 @@
 GO       ?= go
 FUZZTIME ?= 30s
 
-.PHONY: build test lint test-kernel fuzz clean
+.PHONY: build test lint test-kernel fuzz dist dist-check clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/saproxy ./cmd/saproxy
@@ -11,7 +11,7 @@ test:
 
 lint:
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on:" $$unformatted; exit 1; }
-	$(GO) vet -tags rig ./...
+	$(GO) vet -tags rig,manpages ./...
 	$(GO) tool staticcheck -tags rig ./...
 
 # Boots a real kernel under QEMU. testdata/rig/install gets what that needs.
@@ -27,5 +27,16 @@ fuzz:
 		done; \
 	done
 
+dist:
+	GO=$(GO) docs/deploy/package/build
+
+dist-check: dist
+	GO=$(GO) docs/deploy/check
+
 clean:
 	rm -rf bin dist
+
+# Runs ibsim, OpenSM and saproxy until Ctrl-C.
+.PHONY: lab
+lab:
+	@$(GO) run ./cmd/saproxy/internal/lab/run

@@ -53,7 +53,7 @@ func New(t T, hosts int) *Lab {
 	t.Helper()
 	l := &Lab{Socket: fmt.Sprintf("saproxy-lab-%08x", rand.Uint32()), Dir: t.TempDir(), t: t, hosts: hosts}
 	l.shim = findShim(t)
-	cmd := l.command(l.Dir, program(t, "ibsim"), "-s", l.WriteFile("topology", topology(hosts)))
+	cmd := l.command(l.Dir, Program(t, "ibsim"), "-s", l.WriteFile("topology", topology(hosts)))
 	console, err := cmd.StdinPipe()
 	l.check(err)
 	l.console, l.ibsim = console, l.start(cmd)

@@ -50,7 +50,7 @@ func (l *Lab) LaunchSM(cfg SMConfig) *SM {
 	}
 	l.WriteFile(filepath.Base(dir)+"/guid2lid", lids.String())
 
-	cmd := l.command(dir, program(l.t, "opensm"), "--config", l.configure(filepath.Base(dir), cfg))
+	cmd := l.command(dir, Program(l.t, "opensm"), "--config", l.configure(filepath.Base(dir), cfg))
 	cmd.Env = append(append(cmd.Env, l.Env(cfg.Host)...), "OSM_TMP_DIR="+dir, "OSM_CACHE_DIR="+dir)
 	sm := &SM{Process: l.start(cmd), dir: filepath.Base(dir)}
 	sm.endWith = os.Kill // a clean exit takes it seconds

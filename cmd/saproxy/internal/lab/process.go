@@ -29,7 +29,7 @@ func (l *Lab) Env(h Host) []string {
 // Tool starts a C program, such as saquery or osmtest, on a host.
 func (l *Lab) Tool(h Host, name string, args ...string) *Process {
 	l.t.Helper()
-	cmd := l.command(l.Dir, program(l.t, name), args...)
+	cmd := l.command(l.Dir, Program(l.t, name), args...)
 	cmd.Env = append(cmd.Env, l.Env(h)...)
 	return l.start(cmd)
 }
@@ -159,8 +159,8 @@ func (p *Process) Stop() int {
 	return p.Wait()
 }
 
-// program finds an installed program. Debian keeps most of these outside a user's PATH.
-func program(t T, name string) string {
+// Program finds an installed program. Debian keeps most of these outside a user's PATH.
+func Program(t T, name string) string {
 	t.Helper()
 	for _, candidate := range []string{name, "/usr/sbin/" + name} {
 		if path, err := exec.LookPath(candidate); err == nil {
