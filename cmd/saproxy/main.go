@@ -30,6 +30,7 @@ Exit status: 0 fine, 1 failed or differs, 2 bad usage or configuration.`,
 	}
 	root.AddCommand(
 		newPolicyCommand(),
+		newUnsteerCommand(),
 		newVersionCommand(),
 	)
 	return root
