@@ -1,9 +1,6 @@
 package pcap
 
-import (
-	"encoding/binary"
-	"time"
-)
+import "time"
 
 // The classic pcap format.
 const (
@@ -32,13 +29,13 @@ func appendClassicRecord(b []byte, t time.Time, size int) []byte {
 
 type classicReader struct {
 	in         *input
-	order      binary.ByteOrder
+	order      byteOrder
 	link       int
 	tick       int64 // nanoseconds
 	recordSize int
 }
 
-func openClassic(in *input, order binary.ByteOrder) (container, error) {
+func openClassic(in *input, order byteOrder) (container, error) {
 	h, err := in.look(classicHeaderSize, false)
 	if err != nil {
 		return nil, err

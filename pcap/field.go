@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/hex"
 	"fmt"
-	"net/netip"
 	"strconv"
 	"unicode/utf16"
 
@@ -56,6 +55,9 @@ func (f *Field) bytes(record []byte) []byte {
 }
 
 func (f *Field) uint(record []byte) (v uint64) {
+	if at := uint(f.bit) / 8; int(at)+8 <= len(record) {
+		return be.Uint64(record[at:]) << (f.bit & 7) >> ((64 - f.width) & 63)
+	}
 	for _, b := range f.bytes(record) {
 		v = v<<8 | uint64(b)
 	}
@@ -72,13 +74,9 @@ func (f *Field) AppendText(b, record []byte) []byte {
 	case flag:
 		return strconv.AppendBool(b, f.uint(record) != 0)
 	case hexNumber:
-		b = append(b, "0x"...)
-		for v, shift := f.uint(record), f.width-4; shift >= 0; shift -= 4 {
-			b = append(b, "0123456789abcdef"[v>>shift&0xf])
-		}
-		return b
+		return hex.AppendEncode(append(b, "0x"...), f.bytes(record))
 	case gid:
-		return netip.AddrFrom16([16]byte(f.bytes(record))).AppendTo(b)
+		return appendGID(b, (*mad.GID)(record[f.bit/8:]))
 	case text:
 		return strconv.AppendQuote(b, f.text(record))
 	case octets:
@@ -86,16 +84,16 @@ func (f *Field) AppendText(b, record []byte) []byte {
 		return hex.AppendEncode(b, bytes.TrimRight(f.bytes(record), "\x00"))
 	case mtu:
 		if size := mad.MTU(f.uint(record)).Bytes(); size != 0 {
-			return strconv.AppendInt(b, int64(size), 10)
+			return appendDecimal(b, uint64(size))
 		}
 	case rate:
 		if mbps := mad.Rate(f.uint(record)).Mbps(); mbps%1000 != 0 {
 			return append(strconv.AppendFloat(b, float64(mbps)/1000, 'f', -1, 64), "Gb/s"...)
 		} else if mbps != 0 {
-			return append(strconv.AppendInt(b, int64(mbps/1000), 10), "Gb/s"...)
+			return append(appendDecimal(b, uint64(mbps/1000)), "Gb/s"...)
 		}
 	}
-	return strconv.AppendUint(b, f.uint(record), 10)
+	return appendDecimal(b, f.uint(record))
 }
 
 // AppendJSON appends the field's value as JSON, or null if the record is too short.
@@ -104,10 +102,10 @@ func (f *Field) AppendJSON(b, record []byte) []byte {
 	switch {
 	case !f.In(record):
 		return append(b, "null"...)
-	case f.kind == mtu || f.kind == rate:
-		return strconv.AppendUint(b, f.uint(record), 10)
-	case f.kind == number || f.kind == flag:
-		return f.AppendText(b, record)
+	case f.kind == number || f.kind == mtu || f.kind == rate:
+		return appendDecimal(b, f.uint(record))
+	case f.kind == flag:
+		return strconv.AppendBool(b, f.uint(record) != 0)
 	case f.kind == text:
 		return appendASCIIString(b, f.text(record))
 	}

@@ -3,6 +3,7 @@ package pcap
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -47,6 +48,22 @@ func TestFieldsAgreeWithPackageMAD(t *testing.T) {
 	agreesWithMAD(t, mad.AttrNotice, mad.ParseNotice)
 	agreesWithMAD(t, mad.AttrInformInfo, mad.ParseInformInfo)
 	agreesWithMAD(t, mad.AttrClassPortInfo, mad.ParseClassPortInfo)
+}
+
+func TestFormattingIsTheStandardLibrarys(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var g mad.GID
+		for i := range 8 {
+			be.PutUint16(g[2*i:], rapid.OneOf(rapid.Just[uint16](0), rapid.Uint16()).Draw(t, "group"))
+		}
+		if rapid.Bool().Draw(t, "usual") {
+			clear(g[2:8])
+		}
+		n := rapid.Uint64Range(0, 20_000).Draw(t, "n")
+		if got, want := string(appendGID(appendDecimal(nil, n), &g)), fmt.Sprint(n)+g.String(); got != want {
+			t.Fatalf("got %s, want %s", got, want)
+		}
+	})
 }
 
 func TestBlankLeavesOnlyKeysOut(t *testing.T) {

@@ -51,11 +51,15 @@ func (s *span) LayerPayload() []byte { return s.payload }
 // take makes the first size bytes of data the layer's contents, and the rest its payload.
 func (s *span) take(name string, data []byte, size int, df gopacket.DecodeFeedback) error {
 	if len(data) < size {
-		df.SetTruncated()
-		return fmt.Errorf("%s of %d bytes is %w: it takes %d", name, len(data), mad.ErrShort, size)
+		return truncated(name, len(data), size, df)
 	}
 	s.contents, s.payload = data[:size], data[size:]
 	return nil
+}
+
+func truncated(name string, have, want int, df gopacket.DecodeFeedback) error {
+	df.SetTruncated()
+	return fmt.Errorf("%s of %d bytes is %w: it takes %d", name, have, mad.ErrShort, want)
 }
 
 // MAD is the layer of a management datagram, of any class.

@@ -2,7 +2,6 @@ package pcap
 
 import (
 	"bytes"
-	"encoding/binary"
 	"io"
 	"math/bits"
 	"slices"
@@ -23,6 +22,12 @@ type ngInterface struct {
 }
 
 func (i *ngInterface) time(ticks uint64) time.Time {
+	switch i.perSecond { // dividing by a constant is much quicker
+	case 1e9:
+		return time.Unix(int64(ticks/1e9)+i.offset, int64(ticks%1e9))
+	case 1e6:
+		return time.Unix(int64(ticks/1e6)+i.offset, int64(ticks%1e6*1e3))
+	}
 	hi, lo := bits.Mul64(ticks%i.perSecond, 1e9)
 	ns, _ := bits.Div64(hi, lo, i.perSecond)
 	return time.Unix(int64(ticks/i.perSecond)+i.offset, int64(ns))
@@ -30,7 +35,7 @@ func (i *ngInterface) time(ticks uint64) time.Time {
 
 type ngReader struct {
 	in         *input
-	order      binary.ByteOrder
+	order      byteOrder
 	interfaces []ngInterface
 	infiniBand bool // some interface so far is
 }
@@ -65,9 +70,9 @@ func (r *ngReader) blockHeader() (kind uint32, size int, err error) {
 	if le.Uint32(h) == blockSection {
 		switch r.interfaces = r.interfaces[:0]; uint32(byteOrderMagic) {
 		case le.Uint32(h[8:]):
-			r.order = le
+			r.order.big = false
 		case be.Uint32(h[8:]):
-			r.order = be
+			r.order.big = true
 		default:
 			return 0, 0, r.in.damaged("a section has the byte-order mark % x", h[8:])
 		}
@@ -110,7 +115,9 @@ func (r *ngReader) readInterface(body []byte) error {
 		case code == optionName:
 			i.name = printable(bytes.TrimRight(value, "\x00"))
 		case code == optionOffset && len(value) == 8:
-			i.offset = int64(r.order.Uint64(value))
+			if i.offset = int64(le.Uint64(value)); r.order.big {
+				i.offset = int64(be.Uint64(value))
+			}
 		case code == optionResolution && len(value) == 1:
 			var ok bool
 			if i.perSecond, ok = resolution(value[0]); !ok {

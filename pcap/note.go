@@ -67,9 +67,6 @@ type noteCache map[string]Note
 const maxCachedNotes = 256
 
 func (c noteCache) get(comment []byte) Note {
-	if len(comment) == 0 {
-		return Note{}
-	}
 	n, ok := c[string(comment)]
 	if !ok {
 		if len(c) == maxCachedNotes {

@@ -42,11 +42,35 @@ type frame struct {
 // container reads the frames of one file format.
 type container interface{ next(*frame) error }
 
+// byteOrder is a file's. Unlike binary.ByteOrder, its methods are inlined.
+type byteOrder struct{ big bool }
+
+func (o byteOrder) Uint16(b []byte) uint16 {
+	if o.big {
+		return be.Uint16(b)
+	}
+	return le.Uint16(b)
+}
+
+func (o byteOrder) Uint32(b []byte) uint32 {
+	if o.big {
+		return be.Uint32(b)
+	}
+	return le.Uint32(b)
+}
+
 // input is a stream that knows its position, for error messages.
 type input struct {
 	*bufio.Reader
 	offset int64
 }
+
+func newInput(r io.Reader) *input { return &input{Reader: bufio.NewReaderSize(sips{r}, readBuffer)} }
+
+// sips reads so little at a time that it is still in the processor's cache when it is decoded.
+type sips struct{ io.Reader }
+
+func (s sips) Read(p []byte) (int, error) { return s.Reader.Read(p[:min(len(p), 64<<10)]) }
 
 // look returns the next n bytes, at most readBuffer, without consuming them. Only where
 // mayEnd is the end of the file an io.EOF.
@@ -82,14 +106,14 @@ func (in *input) damaged(format string, args ...any) error {
 
 // open tells the format from the first bytes.
 func open(r io.Reader) (container, error) {
-	in := &input{Reader: bufio.NewReaderSize(r, readBuffer)}
+	in := newInput(r)
 	magic, err := in.Peek(4)
 	if bytes.HasPrefix(magic, []byte{0x1f, 0x8b}) {
 		unzipped, zipErr := gzip.NewReader(in.Reader)
 		if zipErr != nil {
 			return nil, in.failure(zipErr)
 		}
-		in = &input{Reader: bufio.NewReaderSize(unzipped, readBuffer)}
+		in = newInput(unzipped)
 		magic, err = in.Peek(4)
 	}
 	switch {
@@ -100,9 +124,9 @@ func open(r io.Reader) (container, error) {
 	case le.Uint32(magic) == blockSection:
 		return &ngReader{in: in}, nil
 	case isClassic(le.Uint32(magic)):
-		return openClassic(in, le)
+		return openClassic(in, byteOrder{})
 	case isClassic(be.Uint32(magic)):
-		return openClassic(in, be)
+		return openClassic(in, byteOrder{big: true})
 	case looksLikeHex(magic):
 		return &hexReader{in: in}, nil
 	}

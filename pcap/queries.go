@@ -2,6 +2,8 @@ package pcap
 
 import (
 	"bytes"
+	"math/bits"
+	"math/rand/v2"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
@@ -24,48 +26,65 @@ type transaction struct {
 	port     string
 }
 
-func transactionOf(rec *Record) transaction {
+func (t *transaction) set(rec *Record) {
 	method, requester := rec.Message.Method(), &rec.Src
 	if method.IsResponse() {
 		requester = &rec.Dst
 	}
-	t := transaction{rec.Message.TID(), requester.QP, requester.LID, rec.Upstream, method.Response() == mad.ReportResp, rec.Port}
+	t.tid, t.qp, t.lid, t.port = rec.Message.TID(), requester.QP, requester.LID, rec.Port
+	t.upstream, t.report = rec.Upstream, method == mad.Report || method == mad.ReportResp
 	if rec.Time.IsZero() {
 		// A hex file may hold a request from before the MAD layer filled in the top bits.
 		t.tid &= 1<<32 - 1
 	}
-	return t
 }
 
 // waiting is a request, on a ring in the order of arrival.
 type waiting struct {
 	key        transaction
+	bucket     **waiting
+	chain      *waiting // the next in that bucket, or among the free
+	prev, next *waiting
 	request    Record
 	bytes      [mad.Size]byte
-	prev, next *waiting
 }
 
-// queries pairs responses with requests.
+// queries pairs responses with requests. It has a hash table of its own, because a map
+// took a third of a Reader's time.
 type queries struct {
-	open       map[transaction]*waiting
-	ring       waiting  // ring.next is the oldest
-	free       *waiting // chained by next
+	buckets    [maxWaiting / 4]*waiting
+	seeds      [2]uint64
+	open       int
+	ring       waiting // ring.next is the oldest
+	free       *waiting
 	count      uint64
 	unanswered func(*Record)
 }
 
 func (q *queries) init(unanswered func(*Record)) {
-	q.open, q.unanswered = map[transaction]*waiting{}, unanswered
+	q.seeds, q.unanswered = [2]uint64{rand.Uint64(), rand.Uint64()}, unanswered
 	q.ring.prev, q.ring.next = &q.ring, &q.ring
+}
+
+// find returns a transaction's bucket, and its request if one is waiting.
+func (q *queries) find(t *transaction) (bucket **waiting, w *waiting) {
+	// Consecutive TIDs get neighbouring buckets, which are in the processor's cache.
+	hi, lo := bits.Mul64(uint64(t.tid>>8)^q.seeds[0], (uint64(t.qp)<<16|uint64(t.lid))^q.seeds[1])
+	bucket = &q.buckets[((hi^lo)+uint64(t.tid&0xff))%uint64(len(q.buckets))]
+	for w = *bucket; w != nil && w.key != *t; {
+		w = w.chain
+	}
+	return bucket, w
 }
 
 // track sets the record's Query, Repeat and Request.
 func (q *queries) track(rec *Record) {
-	for w := q.ring.next; w != &q.ring && rec.Time.Sub(w.request.Time) > answerLimit; w = q.ring.next {
-		q.giveUp(w)
+	for q.open > 0 && rec.Time.Unix()-q.ring.next.request.Time.Unix() > int64(answerLimit/time.Second) {
+		q.giveUp(q.ring.next)
 	}
-	key := transactionOf(rec)
-	w := q.open[key]
+	var key transaction
+	key.set(rec)
+	bucket, w := q.find(&key)
 	if rec.Message.Method().IsResponse() {
 		if w != nil {
 			// Its memory is not used again before the next request.
@@ -82,27 +101,34 @@ func (q *queries) track(rec *Record) {
 		}
 		q.giveUp(w)
 	}
-	if len(q.open) == maxWaiting {
+	if q.open == maxWaiting {
 		q.giveUp(q.ring.next)
 	}
 	if w = q.free; w != nil {
-		q.free = w.next
+		q.free = w.chain
 	} else {
 		w = new(waiting)
 	}
+	q.open++
 	q.count++
 	rec.Query = q.count
-	w.key, w.request = key, *rec
+	w.key = key
+	w.request = *rec
 	w.request.Message = append(w.bytes[:0], head...)
 	w.prev, w.next = q.ring.prev, &q.ring
 	w.prev.next, q.ring.prev = w, w
-	q.open[key] = w
+	w.bucket, w.chain, *bucket = bucket, *bucket, w
 }
 
 func (q *queries) remove(w *waiting) {
-	delete(q.open, w.key)
+	link := w.bucket
+	for *link != w {
+		link = &(*link).chain
+	}
+	*link = w.chain
 	w.prev.next, w.next.prev = w.next, w.prev
-	w.next, q.free = q.free, w
+	w.chain, q.free = q.free, w
+	q.open--
 }
 
 func (q *queries) giveUp(w *waiting) {
@@ -111,7 +137,7 @@ func (q *queries) giveUp(w *waiting) {
 }
 
 func (q *queries) giveUpAll() {
-	for len(q.open) > 0 {
+	for q.open > 0 {
 		q.giveUp(q.ring.next)
 	}
 }

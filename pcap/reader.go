@@ -93,7 +93,8 @@ func (r *Reader) deliver(rec *Record) *Record {
 // decode fills in the record from the frame, if that holds an SA MAD.
 func (r *Reader) decode() bool {
 	f, rec := &r.frame, &r.record
-	*rec = Record{Time: f.time, Port: f.port, Direction: f.direction, Packet: r.stats.Packets}
+	*rec = Record{}
+	rec.Time, rec.Port, rec.Direction, rec.Packet = f.time, f.port, f.direction, r.stats.Packets
 	var err error
 	switch f.link {
 	case linkMessage:
@@ -111,7 +112,9 @@ func (r *Reader) decode() bool {
 	case len(rec.Message) < mad.HeaderSize:
 		r.stats.Damaged++
 	default:
-		rec.Note = r.notes.get(f.comment)
+		if f.comment != nil {
+			rec.Note = r.notes.get(f.comment)
+		}
 		return true
 	}
 	return false
@@ -127,7 +130,7 @@ func (r *Reader) decodeERF(data []byte) error {
 	rec := &r.record
 	rec.Upstream = erf.Flags&erfInterface == erfUpstream
 	// The file's own time is the one that editors shift, and ERF's may be finer.
-	if rec.Time.IsZero() || erf.Time.Sub(rec.Time).Abs() < time.Microsecond {
+	if rec.Time.IsZero() || time.Duration(erf.Time.UnixNano()-rec.Time.UnixNano()).Abs() < time.Microsecond {
 		rec.Time = erf.Time
 	}
 	return rec.decodePacket(erf.payload)

@@ -48,6 +48,13 @@ type Record struct {
 	Request    *Record // what a response answers, cut to one MAD; nil if not in the file
 }
 
+// Cut reports whether the message lacks its end: it is Incomplete, or it is a table that
+// stops inside a record, as those of C programs under ibsim do.
+func (r *Record) Cut() bool {
+	m := r.Message
+	return r.Incomplete || m.Method().IsTable() && m.IsRMPP() && m.Stride() > 0 && len(m.Data())%m.Stride() != 0
+}
+
 // Endpoint is one end of a packet.
 type Endpoint struct {
 	LID mad.LID

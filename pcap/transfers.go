@@ -21,6 +21,12 @@ type transferKey struct {
 	response bool
 }
 
+func keyOf(rec *Record, response bool) transferKey {
+	key := transferKey{response: response}
+	key.set(rec)
+	return key
+}
+
 type transfer struct {
 	key      transferKey
 	assembly rmpp.Assembly
@@ -40,7 +46,7 @@ type transfers struct {
 
 // add takes a DATA packet. If that completes its message, rec then holds the message.
 func (ts *transfers) add(rec *Record) (whole bool, err error) {
-	key := transferKey{transactionOf(rec), rec.Message.Method().IsResponse()}
+	key := keyOf(rec, rec.Message.Method().IsResponse())
 	e := ts.open[key]
 	if e == nil {
 		if _, late := ts.done[key]; late && rec.Message.RMPP().Segment > 1 {
@@ -75,7 +81,7 @@ func (ts *transfers) add(rec *Record) (whole bool, err error) {
 // if it comes from the sender, and the opposite if it comes from the receiver.
 func (ts *transfers) abort(rec *Record) {
 	for _, response := range []bool{true, false} {
-		if e := ts.open[transferKey{transactionOf(rec), response}]; e != nil {
+		if e := ts.open[keyOf(rec, response)]; e != nil {
 			ts.ended = ts.remove(e)
 			return
 		}

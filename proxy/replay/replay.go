@@ -205,7 +205,7 @@ func (r *run) expect(number uint64, rec *pcap.Record) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if q.recorded = true; rec != nil {
-		q.want, q.Recorded = answer{bytes.Clone(rec.Message), rec.Incomplete}, rec.Time.Sub(rec.Request.Time)
+		q.want, q.Recorded = answer{bytes.Clone(rec.Message), rec.Cut()}, rec.Time.Sub(rec.Request.Time)
 		if q.mapped {
 			r.From.replace(q.want.Message, r.To)
 		}
