@@ -94,7 +94,9 @@ type handler struct {
 	port    string
 }
 
-func (h handler) Enabled(ctx context.Context, level slog.Level) bool { return h.out.Enabled(ctx, level) }
+func (h handler) Enabled(ctx context.Context, level slog.Level) bool {
+	return h.out.Enabled(ctx, level)
+}
 
 func (h handler) Handle(ctx context.Context, r slog.Record) error {
 	r.Attrs(func(a slog.Attr) bool {
