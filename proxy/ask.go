@@ -1,0 +1,82 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy/port"
+)
+
+// Source is where a caller of AskFrom wants the answer to come from.
+type Source uint8
+
+// The sources. All but FromAny need Config.APIOverride, and none overrides a denial.
+const (
+	FromAny   Source = iota // as the policy decides
+	FromSA                  // the SA, whose answer replaces what is held
+	FromCache               // what is held, or else ErrNotHeld
+)
+
+var (
+	// ErrOverride means that the configuration does not let callers choose the source.
+	ErrOverride = errors.New("callers may not choose the source of an answer: set api_override = true under [access]")
+	// ErrNotHeld means that only the SA could answer.
+	ErrNotHeld = errors.New("the answer is not in the cache")
+)
+
+// Ask answers req as if the given kind of client had sent it to the port. A denial is a
+// response with mad.StatusDenied. The errors are those of sa.Client.Do.
+func (e *Engine) Ask(ctx context.Context, client policy.Client, req mad.Message) (mad.Message, error) {
+	return e.ask(ctx, client, FromAny, req)
+}
+
+// AskFrom is Ask for the API client, with a choice of the source.
+func (e *Engine) AskFrom(ctx context.Context, source Source, req mad.Message) (mad.Message, error) {
+	if source != FromAny && !e.cfg.APIOverride {
+		return nil, ErrOverride
+	}
+	return e.ask(ctx, policy.API, source, req)
+}
+
+func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, req mad.Message) (mad.Message, error) {
+	status, ok := screen(req)
+	if !ok || req.Method().IsResponse() {
+		e.count.drop(dropMalformed)
+		return nil, fmt.Errorf("these %d bytes are not a whole SA request", len(req))
+	} else if int(client) >= clients || source > FromCache {
+		return nil, fmt.Errorf("unknown client %v or source %d", client, source)
+	}
+	from := port.Addr{LID: mad.LID(e.lid.Load()), QP: port.GSIQP}
+	e.tapClient(client, from, req)
+	d := e.decide(client, req)
+	switch {
+	case d.Action == policy.Deny:
+	case source == FromCache:
+		d.Action = policy.Cache
+	case source == FromSA && d.Action == policy.Cache:
+		d.Action = policy.Refresh
+	}
+	now := e.now()
+
+	e.mu.Lock()
+	if status == mad.StatusOK {
+		if resp, outcome := e.lookup(nil, req, &d, now); resp != nil {
+			e.count.answered(client, outcome)
+			e.mu.Unlock()
+			e.tapReply(client, from, resp, outcome, d.Rule)
+			return resp, nil
+		}
+	}
+	done := make(chan result, 1)
+	e.admit(&query{req: req, client: client, from: from, decision: d, refusal: status, heldOnly: source == FromCache, done: done})
+	e.mu.Unlock()
+	select {
+	case r := <-done:
+		return r.resp, r.err
+	case <-ctx.Done():
+		return nil, context.Cause(ctx) // the query goes on, and its answer serves the next
+	}
+}
