@@ -1,0 +1,156 @@
+package control
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy"
+)
+
+// The daemon's calls.
+var (
+	StatusCall  = Call[None, Status]{Name: "status", Public: true}
+	CacheCall   = Call[Ports, Entry]{Name: "cache"}
+	FlushCall   = Call[Flush, Flushed]{Name: "flush"}
+	PreloadCall = Call[Preload, Preloaded]{Name: "preload"}
+	ReloadCall  = Call[None, Reloaded]{Name: "reload"}
+	WatchCall   = Call[Ports, Notice]{Name: "watch"}
+	AskCall     = Call[Ask, Answer]{Name: "ask"}
+	// AliveCall lasts as long as the daemon does. It tells no more than StatusCall.
+	AliveCall = Call[None, None]{Name: "alive", Public: true}
+	// YieldReportsCall leaves the Report method to another program while it lasts.
+	YieldReportsCall = Call[Ports, None]{Name: "yield-reports"}
+)
+
+// Status is the state of the daemon.
+type Status struct {
+	Version  string       `json:"version"`
+	PID      int          `json:"pid"`
+	Started  time.Time    `json:"started"`
+	Config   string       `json:"config"` // the file, if there is one
+	Degraded []string     `json:"degraded"`
+	Ports    []PortStatus `json:"ports"`
+}
+
+// Unavailable is the State of a port that the daemon should serve, and cannot open.
+const Unavailable = "unavailable"
+
+// PortStatus is the state of one port.
+type PortStatus struct {
+	proxy.Status
+	WaysIn []string `json:"ways_in"` // how clients reach it
+}
+
+// Ports selects the port with this name, or every port if it is empty.
+type Ports struct {
+	Port string `json:"port,omitempty"`
+}
+
+// Entry is a cached answer, or a table of the replica.
+type Entry struct {
+	Port string `json:"port"`
+	proxy.Entry
+}
+
+// Flush drops what concerns a GID or a LID, or with neither, everything.
+type Flush struct {
+	Ports
+	GID *mad.GID `json:"gid,omitempty"`
+	LID *mad.LID `json:"lid,omitempty"`
+}
+
+// Flushed is what one port dropped.
+type Flushed struct {
+	Port    string `json:"port"`
+	Dropped int    `json:"dropped"`
+}
+
+// Preload fetches the tables with these names, or with none, all of them.
+type Preload struct {
+	Ports
+	Only []string `json:"only,omitempty"`
+}
+
+// Check reports whether the tables exist.
+func (p Preload) Check() error {
+	for _, name := range p.Only {
+		if !slices.Contains(proxy.Tables(), name) {
+			return Errorf(Invalid, "there is no table %q: use one of %s", name, strings.Join(proxy.Tables(), ", "))
+		}
+	}
+	return nil
+}
+
+// Preloaded is the progress of one port.
+type Preloaded struct {
+	Port string `json:"port"`
+	proxy.Preloaded
+}
+
+// Reloaded is the result of a reload.
+type Reloaded struct {
+	Config  string   `json:"config"`
+	Rules   int      `json:"rules"`
+	Restart []string `json:"restart"` // keys whose new values wait for a restart
+}
+
+// Notice is a notice as it reached a port.
+type Notice struct {
+	Time   time.Time  `json:"time"`
+	Port   string     `json:"port"`
+	Notice mad.Notice `json:"notice"`
+	// Problem, if set, says in place of a notice why this port will send none.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Ask is a request to the SA, by way of the engine of a port: by default the first active one.
+type Ask struct {
+	Port    string       `json:"port,omitempty"`
+	Source  proxy.Source `json:"source"`
+	Request mad.Message  `json:"request"`
+}
+
+// Answer is the response to an Ask.
+type Answer struct {
+	Port     string      `json:"port"`
+	Response mad.Message `json:"response"`
+}
+
+// Status returns the state of the daemon.
+func (c Client) Status(ctx context.Context) (Status, error) { return StatusCall.Do(ctx, c, None{}) }
+
+// Ask is Engine.AskFrom in the daemon. Its errors match those of packages sa and proxy.
+func (c Client) Ask(ctx context.Context, port string, source proxy.Source, req mad.Message) (mad.Message, error) {
+	a, err := AskCall.Do(ctx, c, Ask{port, source, req})
+	if err == nil {
+		err = a.Response.Check()
+	}
+	return a.Response, err
+}
+
+// Alive returns a channel that is closed as soon as the daemon ends or dies, or ctx ends.
+func (c Client) Alive(ctx context.Context) (gone <-chan struct{}, err error) {
+	return hold(AliveCall.Open(ctx, c, None{}))
+}
+
+// YieldReports returns once the daemon has given up the Report method of a port, or of
+// every port. It takes it back when ctx or this process ends. The channel is as Alive's.
+func (c Client) YieldReports(ctx context.Context, port string) (gone <-chan struct{}, err error) {
+	return hold(YieldReportsCall.Open(ctx, c, Ports{port}))
+}
+
+func hold(s *Stream[None], err error) (<-chan struct{}, error) {
+	if err != nil {
+		return nil, err
+	}
+	gone := make(chan struct{})
+	go func() {
+		s.Next()
+		s.Close()
+		close(gone)
+	}()
+	return gone, nil
+}
