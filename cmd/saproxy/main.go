@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 )
 
 func main() { os.Exit(execute(newRootCommand(), os.Stderr)) }
@@ -29,8 +31,18 @@ Exit status: 0 fine, 1 failed or differs, 2 bad usage or configuration.`,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		newDemoCommand(),
+		newBenchCommand(),
+		newQueryCommand(),
 		newPolicyCommand(),
 		newUnsteerCommand(),
+		newRunCommand(),
+		newStatusCommand(),
+		newCacheCommand(),
+		newFlushCommand(),
+		newPreloadCommand(),
+		newReloadCommand(),
+		newWatchCommand(),
 		newVersionCommand(),
 	)
 	return root
@@ -73,7 +85,7 @@ func execute(root *cobra.Command, stderr io.Writer) int {
 		fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return 2
 	}
-	if _, ok := errors.AsType[badUsage](err); ok {
+	if _, ok := errors.AsType[badUsage](err); ok || control.CodeOf(err) == control.Invalid {
 		return 2
 	}
 	return 1

@@ -1,0 +1,250 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
+	"github.com/saproxy/saproxy/proxy"
+	"github.com/saproxy/saproxy/proxy/port"
+)
+
+// rescanPeriod is how soon a device that came or went is noticed. A port's state and LID
+// are its engine's business.
+const rescanPeriod = 5 * time.Second
+
+const noPorts = "this host has no InfiniBand port yet: load the HCA's driver, or try --port sim"
+
+// A slot is a port that the daemon should serve. It has an engine, or the reason why not.
+type slot struct {
+	spec   string // as given or listed
+	name   string // as the port calls itself
+	port   port.Port
+	engine *proxy.Engine
+	note   string // why the engine has no SA agent
+	err    error
+}
+
+// openPorts opens the first ports. What the user named must work. Of what is merely found,
+// the rest is tried again later, unless this user may open none of it.
+func (d *daemon) openPorts() error {
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	for _, spec := range d.opts.Ports {
+		if err := ports.Check(spec); err != nil {
+			return control.Errorf(control.Invalid, "--port: %v", err)
+		}
+		s := d.open(spec)
+		if s.err != nil {
+			return s.err
+		}
+		d.put(s)
+	}
+	if len(d.opts.Ports) > 0 {
+		return nil
+	}
+	d.discover()
+	if len(d.slots) == 0 {
+		d.log.Warn(noPorts)
+		return nil
+	}
+	if !slices.ContainsFunc(d.slots, func(s slot) bool { return !errors.Is(s.err, fs.ErrPermission) }) {
+		return d.slots[0].err
+	}
+	return nil
+}
+
+func (d *daemon) supervise(ctx context.Context) {
+	for tick := time.Tick(rescanPeriod); ; {
+		select {
+		case <-tick:
+			d.rescan()
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// rescan closes the ports that have failed, and opens those that are new or back.
+func (d *daemon) rescan() {
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	for _, s := range slices.Clone(d.slots) {
+		if s.engine != nil {
+			_, err := s.port.Info()
+			if err == nil {
+				continue
+			}
+			d.put(slot{spec: s.spec, name: s.name, err: err})
+			d.shut(s, d.release(s))
+		}
+		again := d.open(s.spec)
+		if again.err != nil {
+			again.name = s.name
+		}
+		d.put(again)
+	}
+	if len(d.opts.Ports) == 0 {
+		d.discover()
+	}
+}
+
+func (d *daemon) discover() {
+	names, err := d.machine.list()
+	if err != nil {
+		d.log.Warn("cannot look for ports", "error", err)
+		return
+	}
+	d.mu.Lock()
+	d.slots = slices.DeleteFunc(d.slots, func(s slot) bool { return s.engine == nil && !slices.Contains(names, s.spec) })
+	d.mu.Unlock()
+	for _, name := range names {
+		if d.index(name) < 0 {
+			d.put(d.open(name))
+		}
+	}
+}
+
+func (d *daemon) index(spec string) int {
+	return slices.IndexFunc(d.slots, func(s slot) bool { return s.spec == spec })
+}
+
+// put records a slot's new state, and logs it if it is news.
+func (d *daemon) put(s slot) {
+	d.mu.Lock()
+	i := d.index(s.spec)
+	if i < 0 {
+		i, d.slots = len(d.slots), append(d.slots, slot{})
+	}
+	wasFailing := d.slots[i].err != nil
+	d.slots[i] = s
+	d.mu.Unlock()
+	if s.err == nil {
+		d.log.Info("serving the port", "port", s.name)
+	} else if !wasFailing {
+		d.log.Warn("the port is unavailable; will keep trying", "port", s.name, "error", s.err)
+	}
+}
+
+func (d *daemon) open(spec string) slot {
+	failed := func(err error) slot { return slot{spec: spec, name: spec, err: err} }
+	twice := func(name string) slot {
+		return failed(control.Errorf(control.Invalid, "--port names %s twice", name))
+	}
+	if d.engine(spec) != nil {
+		return twice(spec)
+	}
+	p, err := d.machine.open(spec)
+	if err != nil {
+		return failed(err)
+	}
+	s := slot{spec: spec, name: p.Name()}
+	if d.engine(s.name) != nil {
+		p.Close()
+		return twice(s.name)
+	}
+	for _, x := range d.extensions {
+		if x.wrap == nil {
+			continue
+		}
+		wrapped, err := x.wrap(p)
+		if err != nil {
+			p.Close()
+			return failed(err)
+		}
+		p = wrapped
+	}
+	s.port = p
+
+	cfg := d.cfg.Engine
+	cfg.Policy, cfg.Logger = d.latest.Engine.Policy, d.log
+	if service := d.yieldsToSM(spec); service != "" {
+		cfg.Agent = false
+		s.note = fmt.Sprintf(`the SA agent is off, because it would keep %s from starting; [agent] mode = "on" overrides this`, service)
+		d.log.Info(s.note, "port", s.name)
+	}
+	if s.engine, err = proxy.New(p, cfg); err != nil {
+		p.Close()
+		return failed(err)
+	}
+	for _, f := range d.followers {
+		f.add(s)
+	}
+	return s
+}
+
+// yieldsToSM returns the SM service for whose sake the port gets no SA agent, if any.
+func (d *daemon) yieldsToSM(spec string) string {
+	if d.cfg.Agent != config.AgentAuto || ports.KindOf(spec) != ports.Umad {
+		return ""
+	}
+	return d.machine.smService()
+}
+
+// shut undoes open.
+func (d *daemon) shut(s slot, detach []func()) {
+	for _, f := range slices.Backward(detach) {
+		f()
+	}
+	if err := errors.Join(s.engine.Close(), s.port.Close()); err != nil {
+		d.log.Warn("the port did not close cleanly", "port", s.name, "error", err)
+	}
+}
+
+// closePorts closes all ports at once, because each may wait for a silent SA.
+func (d *daemon) closePorts() {
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	d.mu.Lock()
+	slots := d.slots
+	d.slots = nil
+	d.mu.Unlock()
+	var closing sync.WaitGroup
+	for _, s := range slots {
+		if s.engine != nil {
+			detach := d.release(s)
+			closing.Go(func() { d.shut(s, detach) })
+		}
+	}
+	closing.Wait()
+}
+
+func (d *daemon) snapshot() []slot {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return slices.Clone(d.slots)
+}
+
+// served returns the port that a user means by name, or with no name, all that have an
+// engine. It never returns none.
+func (d *daemon) served(name string) ([]slot, error) {
+	var found []slot
+	var names []string
+	for _, s := range d.snapshot() {
+		names = append(names, s.name)
+		named := s.name == name || strings.HasPrefix(s.name, name+":")
+		switch {
+		case named && s.err != nil:
+			return nil, fmt.Errorf("port %s is unavailable: %v", s.name, s.err)
+		case named:
+			return []slot{s}, nil
+		case name == "" && s.err == nil:
+			found = append(found, s)
+		}
+	}
+	if name != "" {
+		return nil, control.Errorf(control.Invalid, "the daemon has no port %q; it has %s", name, cmp.Or(strings.Join(names, ", "), "none"))
+	} else if found == nil {
+		return nil, errors.New("the daemon has no working port: see 'saproxy status'")
+	}
+	return found, nil
+}

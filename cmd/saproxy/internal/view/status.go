@@ -1,0 +1,132 @@
+package view
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/proxy"
+	"github.com/saproxy/saproxy/proxy/port"
+)
+
+// Sample is the daemon's status at one moment.
+type Sample struct {
+	control.Status
+	Time time.Time
+}
+
+type page struct {
+	Terminal
+	strings.Builder
+}
+
+func (p *page) row(s style, label, text string) {
+	const labelWidth = 10
+	fmt.Fprintf(p, "  %s%s\n", p.paint(s, fmt.Sprintf("%-*s", labelWidth, label)), p.wrap(Text(text), 2+labelWidth))
+}
+
+func (p *page) degraded(problems []string) {
+	for _, problem := range problems {
+		p.row(wary, "DEGRADED", problem)
+	}
+}
+
+// Status shows a sample, with rates if there is an earlier one of the same daemon.
+func (t Terminal) Status(now, before Sample) string {
+	p := &page{Terminal: t}
+	head := fmt.Sprintf("saproxy %s, pid %d, up %s", now.Version, now.PID, age(now.Time.Sub(now.Started)))
+	if now.Config != "" {
+		head += ", " + now.Config
+	}
+	fmt.Fprintln(p, t.wrap(Text(head), 0))
+	p.degraded(now.Degraded)
+	for _, s := range now.Ports {
+		fmt.Fprintln(p)
+		if p.heading(s) {
+			if i := slices.IndexFunc(before.Ports, func(b control.PortStatus) bool { return b.Name == s.Name }); i >= 0 && before.Started.Equal(now.Started) {
+				p.row(plain, "now", rates(s, before.Ports[i], now.Time.Sub(before.Time)))
+			}
+			p.details(s)
+		}
+		p.degraded(s.Degraded)
+	}
+	return p.String()
+}
+
+// heading reports whether there is more to say of the port. One that was never cabled
+// should not push the others off the screen.
+func (p *page) heading(s control.PortStatus) bool {
+	name := p.paint(bold, Text(s.Name))
+	if s.State != port.Active.String() {
+		fmt.Fprintf(p, "%s  %s\n", name, p.paint(bad, Text(s.State)))
+		return s.Hits+s.Misses+s.SAQueries > 0
+	}
+	fmt.Fprintf(p, "%s  %s  LID %d  SM LID %d  GID %v\n", name, p.paint(good, s.State), s.LID, s.SMLID, s.GID)
+	return true
+}
+
+func (p *page) details(s control.PortStatus) {
+	p.row(plain, "ways in", strings.Join(s.WaysIn, ", "))
+
+	queries := Plural(s.Hits, "hit", "hits")
+	if total := s.Hits + s.Misses; total > 0 {
+		// Rounded down, so that 100% means no miss.
+		queries += fmt.Sprintf(" (%.1f%%)", float64(s.Hits*1000/total)/10)
+	}
+	queries += ", " + Plural(s.Misses, "miss", "misses")
+	p.row(plain, "queries", queries+otherOutcomes(s))
+
+	sa := fmt.Sprintf("%s sent, %s saved", Plural(s.SAQueries, "query", "queries"), Count(s.Saved))
+	if s.SA.Timeouts > 0 {
+		sa += ", " + Count(s.SA.Timeouts) + " timed out"
+	}
+	if sa += "; QoS " + s.QoS; s.SASilent {
+		p.row(bad, "SA", "SILENT; "+sa)
+	} else {
+		p.row(plain, "SA", sa)
+	}
+
+	p.row(plain, "notices", notices(s))
+	p.row(plain, "cache", Plural(s.Entries, "entry", "entries")+", "+size(s.Bytes))
+	replica := "no tables"
+	if s.Tables > 0 {
+		replica = fmt.Sprintf("%s, %s, %s, %s old", Plural(s.Tables, "table", "tables"), Plural(s.TablePaths, "path", "paths"),
+			size(s.TableBytes), age(seconds(s.ReplicaAge)))
+	}
+	p.row(plain, "replica", replica)
+}
+
+func otherOutcomes(s control.PortStatus) (text string) {
+	counts := map[proxy.Outcome]uint64{}
+	for _, q := range s.Queries {
+		counts[q.Outcome] += q.Count
+	}
+	for _, outcome := range []proxy.Outcome{proxy.OutcomeStale, proxy.OutcomeForwarded, proxy.OutcomeDenied, proxy.OutcomeUnanswered, proxy.OutcomeShed} {
+		if n := counts[outcome]; n > 0 {
+			text += ", " + Count(n) + " " + outcome.String()
+		}
+	}
+	return text
+}
+
+func notices(s control.PortStatus) string {
+	switch {
+	case !s.Reports:
+		return "not received: the daemon does not hold the Report method"
+	case s.Subscriptions == 0 && s.Subscribers == 0 && s.Entries+s.Tables == 0:
+		return "not subscribed while nothing is held"
+	}
+	return fmt.Sprintf("%s at the SA, %s, %s received", Plural(s.Subscriptions, "subscription", "subscriptions"),
+		Plural(s.Subscribers, "local subscriber", "local subscribers"), Count(s.Notices))
+}
+
+func rates(now, before control.PortStatus, elapsed time.Duration) string {
+	rate := func(now, before uint64) string {
+		// A port that was opened again counts from zero.
+		return Count(uint64(float64(now-min(now, before))/elapsed.Seconds() + 0.5))
+	}
+	return fmt.Sprintf("%s hits/s, %s misses/s, %s SA queries/s",
+		rate(now.Hits, before.Hits), rate(now.Misses, before.Misses), rate(now.SAQueries, before.SAQueries))
+}

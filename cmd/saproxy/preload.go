@@ -1,0 +1,56 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
+	"github.com/saproxy/saproxy/proxy"
+)
+
+func newPreloadCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "preload",
+		Short: "Fetch whole tables ahead of a job",
+		Long: `Fetch the paths that the usual clients ask for, and all nodes and services,
+so that a job's lookups cost the SA nothing. Each table is shown as it arrives;
+with --json, as one object on a line.`,
+		Example: `  saproxy preload
+  saproxy preload --only rdma_cm`,
+		Args: cobra.NoArgs,
+	}
+	var req control.Preload
+	client, asJSON := controlFlag(cmd), jsonFlag(cmd)
+	daemonPortFlag(cmd, &req.Ports)
+	cmd.Flags().StringSliceVar(&req.Only, "only", nil, "only these `TABLES`: "+strings.Join(proxy.Tables(), ", "))
+	completeWith(cmd, "only", proxy.Tables()...)
+	timeout := cmd.Flags().Duration("timeout", time.Minute, "give up after `TIME`")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		switch {
+		case *timeout <= 0:
+			return usageError(errors.New("--timeout must be positive"))
+		case cmd.Flags().Changed("only") && len(req.Only) == 0:
+			return usageError(errors.New("--only names no table"))
+		}
+		if err := req.Check(); err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeoutCause(cmd.Context(), *timeout, fmt.Errorf("the tables did not all arrive within %v: see 'saproxy status'", *timeout))
+		defer cancel()
+		return control.PreloadCall.Each(ctx, *client, req, func(p control.Preloaded) error {
+			if *asJSON {
+				return json.NewEncoder(cmd.OutOrStdout()).Encode(p)
+			}
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), view.Preloaded(p))
+			return err
+		})
+	}
+	return cmd
+}

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
+)
+
+const minStatusInterval = 100 * time.Millisecond
+
+func newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show what the daemon does, port by port",
+		Long: `Show each port's state, its ways in, what it holds, what it has saved the SA,
+and anything that is degraded. Any user may ask.`,
+		Args: cobra.NoArgs,
+	}
+	client, asJSON := controlFlag(cmd), jsonFlag(cmd)
+	watch := cmd.Flags().BoolP("watch", "w", false, "keep the view up to date, with rates; with --json, print an object a line")
+	interval := cmd.Flags().Duration("interval", time.Second, "`TIME` between the updates of --watch")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *interval < minStatusInterval {
+			return usageError(fmt.Errorf("--interval must be at least %v", minStatusInterval))
+		}
+		out := cmd.OutOrStdout()
+		if *watch {
+			ctx, stop := interruptible(cmd)
+			defer stop()
+			return watchStatus(ctx, out, *client, *interval, *asJSON)
+		}
+		status, err := fetchStatus(cmd.Context(), *client)
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return printJSON(out, status)
+		}
+		_, err = io.WriteString(out, view.TerminalOf(out).Status(view.Sample{Status: status, Time: time.Now()}, view.Sample{}))
+		return err
+	}
+	return cmd
+}
+
+func fetchStatus(ctx context.Context, client control.Client) (control.Status, error) {
+	ctx, cancel := promptly(ctx)
+	defer cancel()
+	return client.Status(ctx)
+}
+
+// watchStatus needs a daemon to begin with. On a terminal it then outlasts a restart.
+func watchStatus(ctx context.Context, out io.Writer, client control.Client, interval time.Duration, asJSON bool) error {
+	var before view.Sample
+	for tick := time.Tick(interval); ; {
+		status, err := fetchStatus(ctx, client)
+		now, terminal := view.Sample{Status: status, Time: time.Now()}, view.TerminalOf(out)
+		live := terminal.Width > 0 && !asJSON
+		absent := errors.Is(err, control.ErrNoDaemon) || errors.Is(err, control.ErrGone)
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case absent && live && !before.Time.IsZero():
+			_, err = io.WriteString(out, terminal.Redraw("The daemon is gone. Waiting for it to return.\n"))
+		case err != nil:
+		case asJSON:
+			err = json.NewEncoder(out).Encode(status)
+		case live:
+			_, err = io.WriteString(out, terminal.Redraw(terminal.Status(now, before)))
+		default:
+			_, err = fmt.Fprintln(out, terminal.Status(now, before))
+		}
+		if err != nil {
+			return err
+		}
+		before = now
+		select {
+		case <-tick:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}

@@ -1,0 +1,61 @@
+# Prometheus alert rules for saproxy. They take the scrape job to be named "saproxy".
+# A fault of the SA shows on every node at once, so those alerts count nodes
+# instead of firing once for each.
+groups:
+  - name: saproxy
+    rules:
+      - alert: SaproxyDown
+        expr: up{job="saproxy"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "saproxy on {{ $labels.instance }} does not answer"
+          description: "Its clients ask the SA directly. See 'systemctl status saproxy' there."
+
+      - alert: SaproxySASilent
+        expr: count by (job) (saproxy_sa_silent == 1) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} ports get no answer from the SA"
+          description: "Held paths are served until [cache] serve_stale runs out, and all other lookups fail. Check the SM."
+
+      - alert: SaproxySASlow
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(saproxy_sa_latency_seconds_bucket[5m]))) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One SA query in 100 takes over {{ $value | humanizeDuration }}"
+          description: "IPoIB gives up after 1 s. Look for nodes without saproxy, and consider 'saproxy preload' in the job prolog."
+
+      - alert: SaproxyQueriesLost
+        expr: sum by (job) (rate(saproxy_queries_total{outcome=~"unanswered|shed"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients lose {{ $value | humanize }} queries a second"
+          description: "The SA did not answer them, or the queue to it was full."
+
+      - alert: SaproxyPortLost
+        expr: saproxy_port_active == 0 and max_over_time(saproxy_port_active[1d]) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Port {{ $labels.port }} of {{ $labels.instance }} is no longer active"
+          description: "It was active within the last day. Run 'saproxy doctor' there."
+
+      - alert: SaproxyNotSubscribed
+        expr: saproxy_subscribed == 0 and saproxy_cache_entries + saproxy_replica_tables > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "Port {{ $labels.port }} of {{ $labels.instance }} caches without notices"
+          description: "Answers may be as old as [cache] unsubscribed_ttl, and cost the SA more."
+
+      - alert: SaproxyDegraded
+        expr: saproxy_daemon_degraded > 0 or (saproxy_port_degraded > 0 and saproxy_port_active == 1 and saproxy_sa_silent == 0)
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "saproxy on {{ $labels.instance }} is degraded"
+          description: "'saproxy status' there says how."
