@@ -1,0 +1,138 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy"
+	"github.com/saproxy/saproxy/proxy/port"
+)
+
+func TestPortsComeAndGo(t *testing.T) {
+	f := newFixture(t).mustStart()
+	if got := f.status().Degraded; !slices.Contains(got, noPorts) {
+		t.Errorf("without ports, degraded is %q", got)
+	}
+
+	f.plug("a:1", &device{node: 0})
+	f.plug("b:1", &device{openErr: errors.New("no umad device")})
+	f.rescan()
+	f.wantPorts("a:1 active", "b:1 unavailable")
+	if got := f.status().Ports[1].Degraded; !slices.Contains(got, "no umad device") {
+		t.Errorf("the failing port's degraded is %q", got)
+	}
+
+	f.plug("b:1", &device{node: 1})
+	removed := f.plug("a:1", nil)
+	f.rescan()
+	f.wantPorts("b:1 active")
+
+	// A driver that is reloaded between two looks leaves a dead handle under the same name.
+	replaced := f.plug("b:1", &device{node: 2})
+	f.rescan()
+	f.wantPorts("b:1 active")
+	if got := f.status().Ports[0].GID; got != f.fabric.GID(2) || f.lookUp("b", 2, 5) != mad.StatusOK {
+		t.Errorf("the port has GID %v, and not the new device's", got)
+	}
+
+	f.stop()
+	for _, d := range []*device{removed, replaced, f.devices["b:1"]} {
+		if n := d.handles.Load(); n != 0 {
+			t.Errorf("node %d has %d handles left open", d.node, n)
+		}
+	}
+	if n := f.fabric.Stats().Subscriptions; n != 0 {
+		t.Errorf("%d subscriptions outlive the daemon", n)
+	}
+}
+
+func TestNamedPortIsAwaitedAndNoOtherTaken(t *testing.T) {
+	f := newFixture(t, "a:1", "b:1").mustStart("a")
+	f.plug("a:1", nil)
+	f.rescan()
+	f.wantPorts("a:1 unavailable")
+	if _, err := control.FlushCall.Do(t.Context(), f.client, control.Flush{}); err == nil {
+		t.Error("a flush of no port succeeded")
+	}
+	f.plug("a:1", &device{})
+	f.rescan()
+	f.wantPorts("a:1 active")
+}
+
+func TestFailedStartLeavesNothingBehind(t *testing.T) {
+	for want, opts := range map[string]Options{
+		"does not exist":  {Ports: []string{"a:1", "c:1"}},
+		"names a:1 twice": {Ports: []string{"a:1", "a"}},
+		"is not a port":   {Ports: []string{"a:1", "a/1"}},
+		"--metrics":       {Metrics: "9742"},
+	} {
+		f := newFixture(t, "a:1")
+		if err := f.tryStart(opts); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%+v: got %v, want %q", opts, err, want)
+		}
+		if n := f.devices["a:1"].handles.Load(); n != 0 {
+			t.Errorf("%+v: %d handles left open", opts, n)
+		}
+		f.mustStart()
+	}
+}
+
+func TestNoPermissionAtAllEndsTheStart(t *testing.T) {
+	f := newFixture(t)
+	f.plug("a:1", &device{openErr: fs.ErrPermission})
+	if err := f.tryStart(Options{}); !errors.Is(err, fs.ErrPermission) {
+		t.Fatalf("got %v", err)
+	}
+	f.plug("b:1", &device{})
+	f.mustStart().wantPorts("a:1 unavailable", "b:1 active")
+}
+
+func TestAgentMakesWayForAnSM(t *testing.T) {
+	for _, c := range []struct {
+		mode, sm, port string
+		agent          bool
+	}{
+		{"auto", "", "a:1", true},
+		{"auto", "opensm.service", "a:1", false},
+		{"auto", "opensm.service", "ibsim:a", true},
+		{"on", "opensm.service", "a:1", true},
+		{"off", "", "a:1", false},
+	} {
+		f := newFixture(t, c.port)
+		f.sm = c.sm
+		f.configure(fmt.Sprintf("agent.mode = %q", c.mode))
+		status := f.mustStart().status().Ports[0]
+		_, err := f.fabric.Port(0).Register(func(port.Packet) {}, mad.Get, mad.GetTable)
+		if held := errors.Is(err, port.ErrMethodInUse); held != c.agent || slices.Contains(status.WaysIn, "agent") != c.agent {
+			t.Errorf("%+v: an SM gets %v, and the ways in are %q", c, err, status.WaysIn)
+		}
+		if said := strings.Contains(fmt.Sprint(status.Degraded), "opensm.service"); said != (c.mode == "auto" && !c.agent) {
+			t.Errorf("%+v: degraded is %q", c, status.Degraded)
+		}
+	}
+}
+
+func TestFollowersDetachOnce(t *testing.T) {
+	f := newFixture(t, "a:1").mustStart()
+	var events []string
+	stop := f.follow(func(p port.Port, _ *proxy.Engine) func() {
+		events = append(events, "+"+p.Name())
+		return func() { events = append(events, "-"+p.Name()) }
+	})
+	f.plug("a:1", nil)
+	f.plug("b:1", &device{node: 1})
+	f.rescan()
+	stop()
+	f.plug("c:1", &device{node: 2})
+	f.rescan()
+	f.stop()
+	if got, want := strings.Join(events, " "), "+a:1 -a:1 +b:1 -b:1"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
