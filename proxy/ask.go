@@ -50,7 +50,7 @@ func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, r
 		return nil, fmt.Errorf("unknown client %v or source %d", client, source)
 	}
 	from := port.Addr{LID: mad.LID(e.lid.Load()), QP: port.GSIQP}
-	e.tapClient(client, from, req)
+	call := e.tapAsk(client, from, req)
 	d := e.decide(client, req)
 	switch {
 	case d.Action == policy.Deny:
@@ -66,12 +66,12 @@ func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, r
 		if resp, outcome := e.lookup(nil, req, &d, now); resp != nil {
 			e.count.answered(client, outcome)
 			e.mu.Unlock()
-			e.tapReply(client, from, resp, outcome, d.Rule)
+			e.tapAnswer(call, client, from, resp, outcome, d.Rule)
 			return resp, nil
 		}
 	}
 	done := make(chan result, 1)
-	e.admit(&query{req: req, client: client, from: from, decision: d, refusal: status, heldOnly: source == FromCache, done: done})
+	e.admit(&query{req: req, client: client, from: from, decision: d, refusal: status, heldOnly: source == FromCache, done: done, call: call})
 	e.mu.Unlock()
 	select {
 	case r := <-done:

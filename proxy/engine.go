@@ -46,6 +46,7 @@ type Engine struct {
 
 	policy atomic.Pointer[policy.Policy]
 	tap    atomic.Pointer[func(Event)]
+	calls  atomic.Uint32 // of Ask, while there is a tap
 	lid    atomic.Uint32 // for the tap, which runs without the lock
 	server agentSlot     // the SA's methods
 	buffer [mad.Size]byte

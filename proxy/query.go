@@ -18,6 +18,7 @@ const (
 
 // query is a request that could not be answered at once.
 type query struct {
+	call     uint32 // see Event.Call
 	req      mad.Message
 	client   policy.Client
 	from     port.Addr
@@ -141,7 +142,7 @@ func (e *Engine) finishWith(q *query, r sa.Reply, outcome Outcome) {
 		e.reply(r.Message, q.from, outcome, q.decision.Rule)
 		return
 	}
-	e.tapReply(q.client, q.from, r.Message, outcome, q.decision.Rule)
+	e.tapAnswer(q.call, q.client, q.from, r.Message, outcome, q.decision.Rule)
 	res := result{resp: r.Message}
 	if r.Cut {
 		res.err = sa.ErrCut

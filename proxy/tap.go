@@ -19,6 +19,7 @@ type Event struct {
 	Message  mad.Message // valid during the call; one received may be too short for its headers
 	Outcome  Outcome     // of a reply to a client
 	Rule     string      // that decided it
+	Call     uint32      // pairs a request of Ask, whose TID may be anything, with its reply; else 0
 }
 
 // SetTap has tap told of every message, those of Ask included; nil removes it. It is
@@ -39,8 +40,21 @@ func (e *Engine) tapClient(client policy.Client, from port.Addr, m mad.Message) 
 }
 
 func (e *Engine) tapReply(client policy.Client, to port.Addr, m mad.Message, outcome Outcome, rule string) {
+	e.tapAnswer(0, client, to, m, outcome, rule)
+}
+
+// tapAsk returns the call's number, which is 0 without a tap.
+func (e *Engine) tapAsk(client policy.Client, from port.Addr, m mad.Message) (call uint32) {
 	if tap := e.tap.Load(); tap != nil {
-		e.tell(*tap, Event{Sent: true, Client: client, Peer: to, Message: m, Outcome: outcome, Rule: rule})
+		call = max(1, e.calls.Add(1))
+		e.tell(*tap, Event{Client: client, Peer: from, Message: m, Call: call})
+	}
+	return call
+}
+
+func (e *Engine) tapAnswer(call uint32, client policy.Client, to port.Addr, m mad.Message, outcome Outcome, rule string) {
+	if tap := e.tap.Load(); tap != nil {
+		e.tell(*tap, Event{Sent: true, Client: client, Peer: to, Message: m, Outcome: outcome, Rule: rule, Call: call})
 	}
 }
 
