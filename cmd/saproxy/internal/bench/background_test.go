@@ -1,0 +1,160 @@
+package bench_test
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"text/tabwriter"
+	"time"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/bench"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/cluster"
+	"github.com/saproxy/saproxy/proxy"
+	"github.com/saproxy/saproxy/proxy/port"
+	"github.com/saproxy/saproxy/proxy/port/sim"
+)
+
+const (
+	bigFabric = 5000
+	// lookupPeriod keeps each node's table in use, so that it is refreshed, not dropped.
+	lookupPeriod = 10 * time.Second
+	// budget is the share of the SA's time that the steady state may take.
+	budget = 0.1
+)
+
+// An event is watched for its window, which is long enough for its effects to end.
+type event struct {
+	name   string
+	window time.Duration
+	happen func(*sim.Fabric)
+}
+
+var events = []event{
+	{"steady state", 30 * time.Minute, func(*sim.Fabric) {}},
+	{"flap, same paths", 2 * time.Minute, func(f *sim.Fabric) { f.FlapLink(sim.Link{}) }},
+	{"flap, half of the paths slower", 5 * time.Minute, func(f *sim.Fabric) { f.FlapLink(sim.Link{Rate: 7}, everyNth(2)...) }},
+	{"500 nodes reboot", 10 * time.Minute, func(f *sim.Fabric) {
+		for _, node := range everyNth(10) {
+			f.Down(node)
+			time.Sleep(20 * time.Millisecond)
+		}
+		time.Sleep(3 * time.Minute)
+		for _, node := range everyNth(10) {
+			f.Up(node)
+			time.Sleep(60 * time.Millisecond)
+		}
+	}},
+	{"SM failover", 5 * time.Minute, (*sim.Fabric).Failover},
+}
+
+// everyNth returns one node in n, in runs of 50 as racks would be.
+func everyNth(n int) (nodes []int) {
+	for i := range bigFabric {
+		if i/50%n == 0 {
+			nodes = append(nodes, i)
+		}
+	}
+	return nodes
+}
+
+// TestScaleBackground measures what 5,000 proxies that each hold a table cost the SA.
+func TestScaleBackground(t *testing.T) {
+	needScale(t)
+	for _, setting := range []struct {
+		name   string
+		change func(*proxy.Config)
+	}{
+		{"default", func(*proxy.Config) {}},
+		{"no-link-changes", func(c *proxy.Config) { c.Notices.LinkChanges = false }},
+		{"no-reports", func(c *proxy.Config) { c.Notices.Reports, c.Replica.UnsubscribedSweep = false, 5*time.Minute }},
+	} {
+		t.Run(setting.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { background(t, configure(setting.change)) })
+		})
+	}
+}
+
+func background(t *testing.T, engine *proxy.Config) {
+	asking := min(cmp.Or(*sample, 200), bigFabric)
+	c, weight := start(t, bigFabric, asking, engine)
+	// Jobs start at different times, and so do the proxies' periods.
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	var tally cluster.Tally
+	for i, node := range c.Nodes {
+		wg.Go(func() {
+			time.Sleep(5 * time.Minute * time.Duration(i) / time.Duration(asking))
+			if err := node.Engine.Preload(ctx, []string{bench.RDMACM.Name}, nil); err != nil {
+				t.Error(err)
+			}
+			keepAsking(ctx, c, node, &tally)
+		})
+	}
+	time.Sleep(6 * time.Minute)
+
+	out := tabwriter.NewWriter(t.Output(), 0, 0, 2, ' ', tabwriter.AlignRight)
+	defer out.Flush()
+	fmt.Fprintf(t.Output(), "Simulated: %d nodes, %d of them with an engine; counts are for the whole fabric.\n", bigFabric, asking)
+	fmt.Fprintln(out, "\twindow\tqueries\trecords\tReports\tdropped\tSA busy\tmean load\tpeak 1 s\tpeak 10 s\tlookups\tstale\tlast stale\tfailed\t")
+	for _, e := range events {
+		c.Fabric.ResetStats()
+		done, wrong, failed := tally.Done(), tally.Wrong.Load(), tally.Failed.Load()
+		wg.Go(func() { e.happen(c.Fabric) })
+		busy := []time.Duration{0} // so far, second by second
+		lastStale, stale := 0, wrong
+		for second := range int(e.window / time.Second) {
+			time.Sleep(time.Second)
+			busy = append(busy, c.Fabric.Stats().Busy)
+			if n := tally.Wrong.Load(); n > stale {
+				lastStale, stale = second+1, n
+			}
+		}
+		s := c.Fabric.Stats()
+		mean := s.Busy.Seconds() / e.window.Seconds()
+		fmt.Fprintf(out, "%s\t%.0f min\t%.0f\t%.0f\t%.0f\t%.0f\t%.1f s\t%.1f%%\t%.0f%%\t%.0f%%\t%.0f\t%.0f\t%d s\t%.0f\t\n",
+			e.name, e.window.Minutes(), float64(s.Transactions())*weight, float64(s.Records)*weight, float64(s.Reports)*weight,
+			float64(s.Dropped)*weight, s.Busy.Seconds(), 100*mean, 100*peak(busy, 1), 100*peak(busy, 10),
+			float64(tally.Done()-done)*weight, float64(stale-wrong)*weight, lastStale, float64(tally.Failed.Load()-failed)*weight)
+		if e.name == events[0].name && (mean >= budget || tally.Right.Load() != tally.Done()) {
+			t.Errorf("steady state: load %.3f and %d of %d answers right, want under %v and all", mean, tally.Right.Load(), tally.Done(), budget)
+		}
+	}
+
+	time.Sleep(engine.Cache.TTL)
+	done, right := tally.Done(), tally.Right.Load()
+	time.Sleep(5 * time.Minute)
+	if done, right = tally.Done()-done, tally.Right.Load()-right; done == 0 || right != done {
+		t.Errorf("a TTL after the last event, %d of %d answers were right", right, done)
+	}
+}
+
+// keepAsking looks up a random peer now and then, while the node is up.
+func keepAsking(ctx context.Context, c *cluster.Cluster, node *cluster.Node, tally *cluster.Tally) {
+	random := rand.New(rand.NewPCG(uint64(node.Number), 0))
+	self := c.Fabric.Port(node.Number)
+	for tick := time.Tick(lookupPeriod); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		if info, err := self.Info(); err == nil && info.State == port.Active {
+			service := bench.TCPService(uint16(random.Uint32()))
+			c.Lookup(ctx, node, bench.RDMACM.Request(c.Peer(node.Number), c.Peer(random.IntN(bigFabric)), service), tally)
+		}
+	}
+}
+
+// peak returns the SA's highest load over any span of that many seconds.
+func peak(busy []time.Duration, seconds int) (load float64) {
+	for i := seconds; i < len(busy); i++ {
+		load = max(load, (busy[i]-busy[i-seconds]).Seconds()/float64(seconds))
+	}
+	return min(load, 1) // a job is counted whole when it starts
+}
