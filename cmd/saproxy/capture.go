@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/capture"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/daemon"
+)
+
+// minFileSize keeps a forgotten unit from making a file of every packet.
+const minFileSize = 4 << 10
+
+func newCaptureCommand() *cobra.Command {
+	var o daemon.CaptureOptions
+	var port control.Ports
+	cmd := &cobra.Command{
+		Use:   "capture -w FILE",
+		Short: "Record the daemon's SA traffic",
+		Long: `Record what the running daemon's clients ask, and what it asks the SA, until a
+limit is reached or you interrupt it. A name that ends in .pcap gets ibdump's
+format. Any other gets pcapng, which notes each packet's port, direction and
+decision.`,
+		Example: `  saproxy capture -w sa.pcapng --duration 1m
+  saproxy capture -w ring.pcapng --file-size 100M --keep 5 --client rdma_cm
+  saproxy capture -w - | wireshark -k -i -`,
+		Args: cobra.NoArgs,
+	}
+	client := controlFlag(cmd)
+	cmd.Flags().StringVarP(&o.Path, "write", "w", "", "the `FILE` to write, or - for the standard output")
+	daemonPortFlag(cmd, &port)
+	check := captureFlags(cmd, "", &o)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if o.Path == "" {
+			return usageError(errors.New("name a file with -w FILE, or the standard output with -w -"))
+		}
+		if err := check(); err != nil {
+			return err
+		}
+		if stdout, ok := cmd.OutOrStdout().(*os.File); ok && o.Path == "-" && term.IsTerminal(int(stdout.Fd())) {
+			return usageError(errors.New("a capture is not for a terminal: pipe it into 'saproxy dump -', or name a file"))
+		}
+		return runCapture(cmd, *client, port, o)
+	}
+	return cmd
+}
+
+// runCaptureFlags adds --capture and its relatives to run, and returns as captureFlags does.
+func runCaptureFlags(cmd *cobra.Command, o *daemon.CaptureOptions) (check func() error) {
+	cmd.Flags().StringVar(&o.Path, "capture", "", "record all SA traffic in this `FILE`, .pcapng or .pcap")
+	checkShared := captureFlags(cmd, "capture-", o)
+	return func() error {
+		if o.Path == "-" {
+			return usageError(errors.New("--capture takes a file: for a pipe, use 'saproxy capture -w -'"))
+		}
+		if o.Path == "" && !reflect.ValueOf(*o).IsZero() {
+			return usageError(errors.New("the --capture-* flags go with --capture FILE"))
+		}
+		return checkShared()
+	}
+}
+
+// captureFlags adds the flags of a capture, with a prefix before each name. The function
+// that it returns checks and completes the options, once the flags are parsed.
+func captureFlags(cmd *cobra.Command, prefix string, o *daemon.CaptureOptions) (check func() error) {
+	flags := cmd.Flags()
+	flags.Uint64Var(&o.Count, prefix+"count", 0, "stop recording after `N` messages")
+	flags.DurationVar(&o.Duration, prefix+"duration", 0, "stop recording after this long")
+	flags.Func(prefix+"file-size", "start a new file after `SIZE` bytes, such as 100M", func(s string) (err error) {
+		o.FileSize, err = parseFileSize(s)
+		return err
+	})
+	flags.IntVar(&o.Keep, prefix+"keep", 0, "keep only the last `N` of those files")
+	flags.BoolVar(&o.Force, prefix+"force", false, "replace files that exist")
+	flags.BoolVar(&o.Keys, prefix+"keys", false, "record SM_Keys, ServiceKeys and M_Keys, which are otherwise blanked")
+	filterFlags(cmd, prefix, &o.Filter)
+	return func() error {
+		switch o.Format = capture.FormatOf(o.Path); {
+		case o.Duration < 0 || o.Keep < 0:
+			return usageError(fmt.Errorf("--%[1]sduration and --%[1]skeep must not be negative", prefix))
+		case o.Keep > 0 && o.FileSize == 0:
+			return usageError(fmt.Errorf("--%[1]skeep goes with --%[1]sfile-size", prefix))
+		case o.Path == "-" && o.FileSize > 0:
+			return usageError(errors.New("--file-size takes a file, not the standard output"))
+		}
+		return nil
+	}
+}
+
+func parseFileSize(s string) (uint64, error) {
+	digits, shift := strings.TrimSuffix(strings.TrimSuffix(strings.ToUpper(s), "B"), "I"), 0
+	for i, unit := range []string{"K", "M", "G"} {
+		if number, ok := strings.CutSuffix(digits, unit); ok {
+			digits, shift = number, 10*(i+1)
+			break
+		}
+	}
+	n, err := strconv.ParseUint(digits, 10, 63-shift)
+	if err != nil || n<<shift < minFileSize {
+		return 0, errors.New("give a size of at least 4K, such as 500K, 100M or 2G")
+	}
+	return n << shift, nil
+}
+
+// pipeOutput is a capture.Output that is no file.
+type pipeOutput struct{ io.Writer }
+
+func (pipeOutput) Rotate() error { return errors.ErrUnsupported }
+
+func runCapture(cmd *cobra.Command, client control.Client, port control.Ports, o daemon.CaptureOptions) (err error) {
+	ctx, stop := interruptible(cmd)
+	defer stop()
+	// The daemon comes first, so that no file is replaced for nothing. The stream outlasts
+	// an interrupt, to bring what is still queued.
+	stream, err := control.CaptureCall.Open(context.WithoutCancel(ctx), client, control.Capture{Ports: port, Options: o.Options})
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	var out capture.Output = pipeOutput{cmd.OutOrStdout()}
+	if o.Path != "-" {
+		files, createErr := capture.Create(o.Destination)
+		if errors.Is(createErr, fs.ErrExist) {
+			return fmt.Errorf("%s exists: choose another name, or replace it with --force", o.Path)
+		} else if createErr != nil {
+			return createErr
+		}
+		defer func() { err = errors.Join(err, files.Close()) }()
+		out = files
+		fmt.Fprintf(cmd.ErrOrStderr(), "Capturing to %s\n", o.Path)
+	}
+	totals, err := control.CopyCapture(ctx, stream, out)
+	if errors.Is(err, control.ErrGone) {
+		return errors.New("the capture broke off: the daemon has died, or waited too long for the output; what was written is whole")
+	} else if err != nil {
+		return fmt.Errorf("the capture broke off: %w", err)
+	}
+	fmt.Fprintf(cmd.ErrOrStderr(), "%d messages captured, %d dropped\n", totals.Written, totals.Dropped)
+	return nil
+}

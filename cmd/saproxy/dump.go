@@ -1,0 +1,120 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/capture"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/inspect"
+)
+
+// maxTop bounds the lines of a ranking.
+const maxTop = 100_000
+
+type dumpFlags struct {
+	filter           capture.Filter
+	json             *bool
+	verbose, summary bool
+	report, config   string
+	top              int
+}
+
+func newDumpCommand() *cobra.Command {
+	var f dumpFlags
+	cmd := &cobra.Command{
+		Use:   "dump FILE",
+		Short: "Decode or summarize a capture",
+		Long: `Print a line for each SA message in a capture, with RMPP reassembled.
+FILE is pcap, pcapng or hex, gzipped or not; "-" is the standard input.`,
+		Example: `  saproxy dump -v --attr NodeRecord sa.pcapng
+  saproxy dump --summary --config saproxy.toml ibdump.pcap
+  saproxy capture -w - | saproxy dump --json -`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
+	}
+	f.json = jsonFlag(cmd)
+	flags := cmd.Flags()
+	flags.BoolVarP(&f.verbose, "verbose", "v", false, "add a line for each record, with all its fields")
+	flags.BoolVar(&f.summary, "summary", false, "print who asked what, how it went, and the hit rate that a proxy would have had")
+	flags.StringVar(&f.report, "report", "", "write the summary, with plots, to this HTML `FILE`")
+	flags.StringVar(&f.config, "config", "", "predict the hit rate with this configuration `FILE`, not the defaults")
+	flags.IntVar(&f.top, "top", 10, "lines in each ranking of the summary")
+	flags.StringSliceVar(&f.filter.Ports, "port", nil, "only these `PORTS` of a pcapng file")
+	filterFlags(cmd, "", &f.filter)
+	return cmd
+}
+
+func (f *dumpFlags) run(cmd *cobra.Command, path string) error {
+	summarize, cfg := f.summary || f.report != "", config.Default()
+	switch {
+	case f.top < 1 || f.top > maxTop:
+		return usageError(fmt.Errorf("--top must be from 1 to %d", maxTop))
+	case f.config != "" && !summarize:
+		return usageError(errors.New("--config goes with --summary or --report"))
+	case f.report != "" && !isPage(f.report):
+		return usageError(fmt.Errorf("--report %s: the name must end in .html, so that no capture is overwritten", f.report))
+	case f.config != "":
+		var err error
+		if cfg, err = config.Load(f.config); err != nil {
+			return usageError(err)
+		}
+	}
+	t, err := openTrace(cmd, path)
+	if err != nil {
+		return err
+	}
+	defer t.file.Close()
+	var pipeline inspect.Pipeline
+	if !rereadable(path) {
+		t.beforeRead = pipeline.Push
+	}
+	if summarize {
+		s := inspect.NewSummarizer(cfg.Engine, f.top)
+		end, _ := pipeline.Run(t.Reader, &f.filter, s)
+		return f.summarize(cmd, t, s, end)
+	}
+	end, err := pipeline.Run(t.Reader, &f.filter, &inspect.Listing{Printer: inspect.Printer{Verbose: f.verbose}, Out: cmd.OutOrStdout(), JSON: *f.json})
+	return cmp.Or(err, t.finish(cmd, end))
+}
+
+func isPage(path string) bool { return filepath.Ext(path) == ".html" || filepath.Ext(path) == ".htm" }
+
+func (f *dumpFlags) summarize(cmd *cobra.Command, t *trace, s *inspect.Summarizer, end error) error {
+	// What came before the damage in a file is still worth its summary.
+	damage := t.finish(cmd, end)
+	if damage != nil && t.Stats().Messages == 0 {
+		return damage
+	}
+	warnings := t.warnings(end)
+	if damage != nil {
+		warnings = append(warnings, end.Error())
+	}
+	return errors.Join(f.show(cmd, filepath.Base(t.name), s.Summary(t.Stats()), warnings), damage)
+}
+
+func (f *dumpFlags) show(cmd *cobra.Command, name string, summary *inspect.Summary, warnings []string) (err error) {
+	configName := cmp.Or(f.config, "the default configuration")
+	if f.report != "" {
+		page, err := summary.Report(name, configName, warnings)
+		if err == nil {
+			err = os.WriteFile(f.report, page, 0o644)
+		}
+		if err != nil {
+			return err
+		}
+		fmt.Fprintln(cmd.ErrOrStderr(), "Wrote", f.report)
+	}
+	if *f.json {
+		err = json.NewEncoder(cmd.OutOrStdout()).Encode(summary)
+	} else if f.summary {
+		_, err = cmd.OutOrStdout().Write(summary.Text(configName))
+	}
+	return err
+}
