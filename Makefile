@@ -39,4 +39,18 @@ clean:
 # Runs ibsim, OpenSM and saproxy until Ctrl-C.
 .PHONY: lab
 lab:
-	@$(GO) run ./cmd/saproxy/internal/lab/run
+	@$(GO) build -o bin/lab ./cmd/saproxy/internal/lab/run
+	@bin/lab
+
+# The rows of docs/performance.md. ROWS is a pattern that picks some, as in ROWS=Hits.
+.PHONY: bench
+ROWS ?= .
+bench:
+	$(GO) test ./cmd/saproxy/internal/bench -v -count 1 -scale -run '^TestScale.*($(ROWS))' -bench '$(ROWS)' -benchtime 1x
+	$(GO) test ./proxy -run '^$$' -bench '$(if $(filter . HitPath,$(ROWS)),HitPath,^$$)' -benchmem
+
+.PHONY: soak
+SOAK ?= 10m
+SEED ?= 0
+soak:
+	$(GO) test -race -v -count 1 -timeout 0 ./cmd/saproxy/internal/soak -soak $(SOAK) -seed $(SEED)

@@ -34,14 +34,6 @@ type SM struct {
 // StartSM starts OpenSM, and waits until it has brought the subnet up or become a standby.
 func (l *Lab) StartSM(cfg SMConfig) *SM {
 	l.t.Helper()
-	sm := l.LaunchSM(cfg)
-	sm.Await("the subnet", func() bool { return sm.Sweeps() > 0 || strings.Contains(sm.Output(), "Entering STANDBY state") })
-	return sm
-}
-
-// LaunchSM starts OpenSM without waiting for it.
-func (l *Lab) LaunchSM(cfg SMConfig) *SM {
-	l.t.Helper()
 	dir, err := os.MkdirTemp(l.Dir, "opensm")
 	l.check(err)
 	var lids strings.Builder
@@ -54,6 +46,7 @@ func (l *Lab) LaunchSM(cfg SMConfig) *SM {
 	cmd.Env = append(append(cmd.Env, l.Env(cfg.Host)...), "OSM_TMP_DIR="+dir, "OSM_CACHE_DIR="+dir)
 	sm := &SM{Process: l.start(cmd), dir: filepath.Base(dir)}
 	sm.endWith = os.Kill // a clean exit takes it seconds
+	sm.Await("the subnet", func() bool { return sm.Sweeps() > 0 || strings.Contains(sm.Output(), "Entering STANDBY state") })
 	return sm
 }
 

@@ -58,6 +58,8 @@ type Daemon struct {
 	*Process
 	// Control is the path of its control socket.
 	Control string
+
+	args []string
 }
 
 // StartDaemon runs saproxy on a host with this configuration file and further arguments,
@@ -70,7 +72,17 @@ func (l *Lab) StartDaemon(h Host, config string, args ...string) *Daemon {
 	l.t.Cleanup(func() { os.RemoveAll(dir) })
 	d := &Daemon{Control: filepath.Join(dir, "control.sock")}
 	file := l.WriteFile(fmt.Sprintf("saproxy-%08x.toml", rand.Uint32()), config)
-	d.Process = l.StartSaproxy(append([]string{"run", "--port", "ibsim:" + h.String(), "--config", file, "--control", d.Control}, args...)...)
+	d.args = append([]string{"run", "--port", "ibsim:" + h.String(), "--config", file, "--control", d.Control}, args...)
+	d.start(l)
+	return d
+}
+
+// Restart runs a daemon that has ended again, as it was started.
+func (d *Daemon) Restart() { d.lab.t.Helper(); d.start(d.lab) }
+
+func (d *Daemon) start(l *Lab) {
+	l.t.Helper()
+	d.Process = l.StartSaproxy(d.args...)
 	d.Await("its control socket", func() bool {
 		if _, err := os.Stat(d.Control); err != nil {
 			return false
@@ -78,7 +90,6 @@ func (l *Lab) StartDaemon(h Host, config string, args ...string) *Daemon {
 		_, status := d.Command("status")
 		return status == 0
 	})
-	return d
 }
 
 // Command runs a subcommand of saproxy against the daemon.
