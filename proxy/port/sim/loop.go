@@ -66,8 +66,6 @@ func (l *loop) poke() {
 
 func (l *loop) run(carry func(Packet)) {
 	defer close(l.done)
-	alarm := time.NewTimer(time.Hour)
-	defer alarm.Stop()
 	// Timers and packets take turns, so that neither starves when real time runs ahead.
 	for {
 		l.mu.Lock()
@@ -94,14 +92,25 @@ func (l *loop) run(carry func(Packet)) {
 		switch {
 		case moving || due != nil:
 		case wait > 0:
-			alarm.Reset(wait)
-			select {
-			case <-alarm.C:
-			case <-l.wake:
-			}
+			l.sleep(wait)
 		default:
 			<-l.wake
 		}
+	}
+}
+
+// sleep waits for d, or for more to do. A timer that is reused, or that is set only to
+// be stopped, makes the runtime sort all timers again, of which a launch has thousands.
+func (l *loop) sleep(d time.Duration) {
+	if len(l.wake) > 0 {
+		<-l.wake
+		return
+	}
+	alarm := time.NewTimer(d)
+	defer alarm.Stop()
+	select {
+	case <-alarm.C:
+	case <-l.wake:
 	}
 }
 

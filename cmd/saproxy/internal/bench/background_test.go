@@ -7,7 +7,6 @@ import (
 	"math/rand/v2"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"text/tabwriter"
 	"time"
 
@@ -70,11 +69,11 @@ func TestScaleBackground(t *testing.T) {
 	}{
 		{"default", func(*proxy.Config) {}},
 		{"no-link-changes", func(c *proxy.Config) { c.Notices.LinkChanges = false }},
-		{"no-reports", func(c *proxy.Config) { c.Notices.Reports, c.Replica.UnsubscribedSweep = false, 5*time.Minute }},
+		{"no-reports", func(c *proxy.Config) {
+			c.Notices.Reports, c.Cache.UnsubscribedTTL, c.Replica.UnsubscribedSweep = false, 5*time.Minute, 5*time.Minute
+		}},
 	} {
-		t.Run(setting.name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { background(t, configure(setting.change)) })
-		})
+		inBubble(t, setting.name, func(t *testing.T) { background(t, configure(setting.change)) })
 	}
 }
 

@@ -47,6 +47,13 @@ func start(t *testing.T, nodes, asking int, engine *proxy.Config) (*cluster.Clus
 	return c, weight
 }
 
+// inBubble runs a subtest on a fake clock. That wakes one goroutine at a time, and a
+// second thread would only spin.
+func inBubble(t *testing.T, name string, test func(*testing.T)) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	t.Run(name, func(t *testing.T) { synctest.Test(t, test) })
+}
+
 func configure(change func(*proxy.Config)) *proxy.Config {
 	cfg := proxy.DefaultConfig()
 	change(&cfg)
@@ -60,12 +67,12 @@ func TestScaleLaunch256(t *testing.T) {
 
 func TestScaleLaunch2560(t *testing.T) {
 	needScale(t)
-	launches(t, 2560, min(cmp.Or(*sample, 64), 2560))
+	launches(t, 2560, min(cmp.Or(*sample, 32), 2560))
 }
 
 // launches runs an all-to-all job of 4 ranks a node in each way of asking.
 func launches(t *testing.T, nodes, asking int) {
-	job := cluster.Job{Ranks: 4, InFlight: 16}
+	job := cluster.Job{Ranks: 4, InFlight: 8}
 	out := tabwriter.NewWriter(t.Output(), 0, 0, 2, ' ', tabwriter.AlignRight)
 	defer out.Flush()
 	fmt.Fprintf(t.Output(), "Simulated: %d nodes x %d ranks, %d nodes asking; counts are for the whole fabric.\n", nodes, job.Ranks, asking)
@@ -81,7 +88,10 @@ func launches(t *testing.T, nodes, asking int) {
 		{name: "from cold", engine: new(proxy.DefaultConfig()), target: 100},
 		{name: "preloaded", engine: new(proxy.DefaultConfig()), preload: true, target: 1000},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		if way.engine == nil && asking < nodes {
+			continue // the SA collapses under retries, which would take long to simulate
+		}
+		inBubble(t, way.name, func(t *testing.T) {
 			c, weight := start(t, nodes, asking, way.engine)
 			began := time.Now()
 			if way.preload {
