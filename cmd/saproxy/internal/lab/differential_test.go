@@ -224,3 +224,37 @@ func compare(t *testing.T, b *bench, q *queries) {
 		t.Error("too few queries had paths, errors or hits for the comparison to mean much")
 	}
 }
+
+// Only a table of three paths at most arrives whole under ibsim. The tenant partition's does.
+func TestReplicaAnswersAsOpenSM(t *testing.T) {
+	t.Parallel()
+	const hosts, tenant = 24, 0x8020
+	members := []lab.Host{3, 6} // that the local host, a limited member, can reach
+	for name, sm := range map[string]lab.SMConfig{
+		"QoS off": {LMC: 2, Partitions: partitions},
+		"QoS on":  {LMC: 1, Partitions: partitions, QoSPolicy: qosPolicy},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			l := lab.New(t, hosts)
+			l.StartSM(sm)
+			b := newBench(t, l, proxy.DefaultConfig(), nil)
+			template := mad.PathRecord{
+				ServiceID: 0x01064e51, Reversible: true, NumbPath: 1, PKey: tenant, MTUSelector: mad.LessThan, MTU: 4,
+			}
+			for tables, mask := range []mad.Mask{ipoibMask, rdmaCMMask, mad.PathPKey | mad.PathMTUSelector | mad.PathMTU} {
+				for stranger := lab.Host(8); stranger < hosts; stranger++ {
+					ask(t, b.proxied, pathQuery(mad.Get, stranger, mask, template))
+				}
+				l.Await("the misses to bring a table", func() bool { return b.Status().Tables > tables })
+				for _, h := range members {
+					request, before := pathQuery(mad.Get, h, mask, template), b.Status().Hits
+					got, want := ask(t, b.proxied, request), ask(t, b.direct, request)
+					if hit := b.Status().Hits > before; got != want || !want.hasPath() || !hit {
+						t.Errorf("mask %v to %v, a hit: %v\nOpenSM: %v\nproxy:  %v", mask, h, hit, want, got)
+					}
+				}
+			}
+		})
+	}
+}
