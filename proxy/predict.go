@@ -100,7 +100,8 @@ func (p *Predictor) request(pp *predictedPort, req mad.Message, d *policy.Decisi
 				entry.Hits++
 				return true
 			}
-		} else if shape, ok := pl.key.Shape(); ok && p.cfg.Replica.Mode != ReplicaOff {
+		}
+		if shape, ok := pl.key.Shape(); ok && p.cfg.Replica.Mode != ReplicaOff {
 			used, held := pp.tables.Get(shape)
 			if held && now-used < min(ttl, p.cfg.Replica.Sweep) || pp.demand.Miss(&shape, &pl.key, p.budget.ports, now, ttl) {
 				pp.demand.Take(&shape)

@@ -1,0 +1,290 @@
+package proxy
+
+import (
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy/port/sim"
+)
+
+func TestANoticeDropsOnlyItsPort(t *testing.T) {
+	onFabric(t, setup{engine: noReplica}, func(t *testing.T, n *node) {
+		affected := []mad.Message{n.path(ipoibMask, 1), n.path(lidsMask, 1), asTable(n.path(libmadMask, 1)), asTable(n.path(0x1008, 0))}
+		others := append(n.paths(ipoibMask, 2, 6), n.paths(lidsMask, 2, 6)...)
+		n.checkEach(append(affected, others...)...)
+		for _, change := range []func(int){n.fabric.Down, n.fabric.Up, n.fabric.Down, n.fabric.UpWithNewLID} {
+			change(1)
+			pass(time.Millisecond)
+			n.wantPathQueries(len(affected), affected...)
+			n.wantPathQueries(0, others...)
+		}
+	})
+}
+
+func TestAPathToAPortThatIsLeavingIsNotKept(t *testing.T) {
+	onFabric(t, setup{}, func(t *testing.T, n *node) {
+		n.check(n.path(ipoibMask, 2))
+		n.fabric.Notify(portNotice(mad.TrapPortDown, n.fabric.GID(1))) // the SA still has it
+		pass(time.Millisecond)
+		n.wantPathQueries(2, n.path(ipoibMask, 1), n.path(ipoibMask, 1))
+		n.fabric.Notify(portNotice(mad.TrapPortUp, n.fabric.GID(1)))
+		pass(time.Millisecond)
+		n.wantPathQueries(1, n.path(ipoibMask, 1), n.path(ipoibMask, 1))
+	})
+}
+
+func portNotice(trap mad.Trap, gid mad.GID) mad.Notice {
+	n := mad.Notice{Generic: true, Type: 3, Producer: 4, Trap: trap}
+	n.SetSubject(gid)
+	return n
+}
+
+// delayPaths holds the SA's answers about paths back.
+func (n *node) delayPaths(d time.Duration) {
+	n.fabric.SetFilter(func(p sim.Packet) sim.Fate {
+		if p.SLID == n.fabric.LID(n.fabric.SM()) && p.MAD.Attr() == mad.AttrPathRecord {
+			return sim.Fate{Delay: d}
+		}
+		return sim.Fate{}
+	})
+}
+
+func TestAReplyOvertakenByANoticeIsNeitherKeptNorShared(t *testing.T) {
+	onFabric(t, setup{}, func(t *testing.T, n *node) {
+		n.check(n.path(ipoibMask, 2))
+		n.delayPaths(100 * time.Millisecond)
+		req := n.path(ipoibMask, 1)
+		var early sync.WaitGroup
+		early.Go(func() { n.send(req) })
+		pass(10 * time.Millisecond)
+		n.fabric.Down(1)
+		pass(time.Millisecond)
+		n.fabric.UpWithNewLID(1)
+		pass(time.Millisecond)
+		n.checkEach(req, req)
+		early.Wait()
+	})
+}
+
+func TestTheFirstEntryCannotMissANotice(t *testing.T) {
+	onFabric(t, setup{}, func(t *testing.T, n *node) {
+		n.fabric.SetFilter(func(p sim.Packet) sim.Fate { return sim.Fate{Drop: p.MAD.Attr() == mad.AttrInformInfo} })
+		req := n.path(ipoibMask, 1)
+		n.check(req)
+		n.fabric.Down(1)
+		n.fabric.SetFilter(nil)
+		pass(time.Second) // the subscription's retry
+		if !n.Status().Subscribed {
+			t.Fatal("not subscribed")
+		}
+		n.check(req)
+	})
+}
+
+func TestChangesThatNoNoticeTellsAreFoundInTime(t *testing.T) {
+	const beat = 12500 * time.Millisecond
+	for _, c := range []struct {
+		name   string
+		change func(*sim.Fabric)
+		within time.Duration
+	}{
+		{"failover", func(f *sim.Fabric) { f.Failover(); f.SetLink(slowLink, 1) }, time.Second},
+		{"own P_Keys", func(f *sim.Fabric) { f.SetPKeys(0, 0x7fff) }, time.Second},
+		{"own LID", func(f *sim.Fabric) { f.ReassignLIDs() }, time.Second},
+		{"restart", func(f *sim.Fabric) { f.RestartSM(false); f.SetLink(slowLink, 1) }, beat},
+		{"restart from a file", func(f *sim.Fabric) { f.RestartSM(true); f.ReassignLIDs(0) }, beat},
+		{"link change", func(f *sim.Fabric) { f.FlapLink(slowLink, 0) }, 1200 * time.Millisecond},
+		{"a peer's partitions", func(f *sim.Fabric) { f.SetPKeys(1, 0x8001) }, 10 * time.Minute},
+		{"QoS switched on", func(f *sim.Fabric) { f.SetQoS(true, sim.QoSRule{FirstID: 7, SL: 4}) }, 10 * time.Minute},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			onFabric(t, setup{engine: noReplica}, func(t *testing.T, n *node) {
+				n.checkEach(n.paths(cmMask, 1, 16)...)
+				req := n.path(cmMask, 1, service(7))
+				before := essence(n.check(req))
+				c.change(n.fabric)
+				pass(c.within)
+				n.client = n.clientOn(n.fabric.Port(0))
+				if essence(n.check(req)) == before && c.name != "own P_Keys" {
+					t.Error("the change left the path as it was")
+				}
+				if s := n.Status(); !s.Subscribed || s.Subscriptions != 3 || s.Entries > 1 && c.within < time.Minute {
+					t.Errorf("status: %+v", s)
+				}
+			})
+		})
+	}
+}
+
+func TestAStormOfNoticesIsNoStormOfQueries(t *testing.T) {
+	onFabric(t, setup{engine: noReplica}, func(t *testing.T, n *node) {
+		n.checkEach(n.paths(ipoibMask, 1, 8)...)
+		cost := n.cost(func() {
+			for range 500 {
+				n.fabric.Down(9)
+				pass(5 * time.Millisecond)
+				n.fabric.Up(9)
+				pass(5 * time.Millisecond)
+			}
+		})
+		if s := n.Status(); cost == 0 || cost > 15 || s.Entries != 7 || s.Notices < 1000 {
+			t.Errorf("%d notices in 5 s cost %d queries, and left %d entries", s.Notices, cost, s.Entries)
+		}
+	})
+}
+
+func TestEntriesInUseAreRefreshedAndOthersExpire(t *testing.T) {
+	onFabric(t, setup{}, func(t *testing.T, n *node) {
+		used := n.path(ipoibMask, 1)
+		n.checkEach(used, used, n.path(ipoibMask, 2))
+		for range 8 {
+			pass(6 * time.Minute)
+			n.check(used)
+		}
+		if s := n.Status(); s.Misses != 2 || s.Entries != 1 {
+			t.Errorf("%d misses and %d entries, want 2 and 1", s.Misses, s.Entries)
+		}
+	})
+}
+
+func TestAnIdleProxyCostsTheSANothing(t *testing.T) {
+	onFabric(t, setup{}, func(t *testing.T, n *node) {
+		for range 2 {
+			if cost := n.cost(func() { pass(time.Hour) }); cost != 0 || n.fabric.Stats().Subscriptions != 0 || !n.watch.idle {
+				t.Errorf("idle: %d queries, %d subscriptions", cost, n.fabric.Stats().Subscriptions)
+			}
+			n.fabric.ReassignLIDs() // found when the next query comes
+			n.client = n.clientOn(n.fabric.Port(0))
+			n.checkEach(n.paths(cmMask, 1, 16)...)
+			pass(31 * time.Minute)
+		}
+	})
+}
+
+func TestWithoutASubscriptionTheShortTTLApplies(t *testing.T) {
+	onFabric(t, setup{before: func(f *sim.Fabric) { f.Port(0).Register(nil, mad.Report) }}, func(t *testing.T, n *node) {
+		n.check(n.path(ipoibMask, 1))
+		n.wantDegraded("holds Report")
+		pass(time.Minute)
+		n.check(n.path(ipoibMask, 1))
+		if s := n.Status(); s.Misses != 2 || n.fabric.Stats().Subscriptions != 0 {
+			t.Errorf("status: %+v", s)
+		}
+	})
+}
+
+func TestAnOutageIsBridgedUpToServeStale(t *testing.T) {
+	onFabric(t, setup{engine: noReplica}, func(t *testing.T, n *node) {
+		held := n.paths(ipoibMask, 1, 10)
+		n.checkEach(held...)
+		n.fabric.SetFaults(sim.Faults{Silent: true})
+		pass(15 * time.Minute)
+		start := time.Now()
+		n.checkEach(held...)
+		if took := time.Since(start); took > 0 || n.outcomes(OutcomeStale) != 9 {
+			t.Errorf("%d stale answers took %v", n.outcomes(OutcomeStale), took)
+		}
+		n.wantDegraded("does not answer")
+		if _, err := n.send(n.path(ipoibMask, 12)); err == nil {
+			t.Error("a miss was answered")
+		}
+		pass(5 * time.Minute)
+		if _, err := n.send(held[0]); err == nil {
+			t.Error("a path was served past serve_stale")
+		}
+		n.fabric.SetFaults(sim.Faults{})
+		if cost := n.cost(func() { pass(time.Minute) }); cost > 10 {
+			t.Errorf("recovery cost %d queries", cost)
+		}
+		n.checkEach(held...)
+		n.wantDegraded("")
+	})
+}
+
+func TestASlowSAsExpiredPathsAreServedButNotInvalidatedOnes(t *testing.T) {
+	onFabric(t, setup{}, func(t *testing.T, n *node) {
+		reqs := n.paths(ipoibMask, 1, 3)
+		n.checkEach(reqs...)
+		pass(11 * time.Minute)
+		n.fabric.Down(2)
+		n.delayPaths(900 * time.Millisecond)
+		pass(time.Millisecond)
+		for i, want := range []time.Duration{stalePatience, 900 * time.Millisecond} {
+			start := time.Now()
+			if n.check(reqs[i]); time.Since(start) != want {
+				t.Errorf("answer %d took %v, want %v", i, time.Since(start), want)
+			}
+		}
+	})
+}
+
+func TestForgedMessagesChangeNothing(t *testing.T) {
+	for name, forge := range map[string]func(n *node, p *sim.Packet){
+		"not from the SM":  func(n *node, p *sim.Packet) { p.SLID, p.MAD.Data()[41] = n.fabric.LID(5), 99 },
+		"another port":     func(n *node, p *sim.Packet) { p.MAD.Data()[23]++ },
+		"another key":      func(n *node, p *sim.Packet) { p.MAD.Data()[51] = 3 },
+		"another question": func(n *node, p *sim.Packet) { p.MAD.SetAttr(mad.AttrNodeRecord) },
+	} {
+		onFabric(t, setup{}, func(t *testing.T, n *node) {
+			n.check(n.path(ipoibMask, 2))
+			n.fabric.SetFilter(func(p sim.Packet) sim.Fate {
+				if !n.fromSA(p, mad.GetResp) {
+					return sim.Fate{}
+				}
+				p.MAD = append(mad.Message{}, p.MAD...)
+				forge(n, &p)
+				n.fabric.Inject(p)
+				return sim.Fate{Drop: true}
+			})
+			n.Ask(t.Context(), policy.API, n.path(ipoibMask, 1))
+			report := mad.NewRequest(mad.Report, mad.AttrNotice, 0, portNotice(mad.TrapPortDown, n.fabric.GID(2)).Append(nil))
+			n.fabric.Inject(sim.Packet{SLID: n.fabric.LID(5), DLID: n.fabric.LID(0), SQP: 1, DQP: 1, PKey: mad.DefaultPKey, MAD: report})
+			pass(time.Millisecond)
+			if s := n.Status(); s.Entries != 1 || s.Drops["forged_report"] != 1 {
+				t.Errorf("%s: %d entries, drops %v", name, s.Entries, s.Drops)
+			}
+		})
+	}
+}
+
+func TestFlushByPort(t *testing.T) {
+	onFabric(t, setup{}, func(t *testing.T, n *node) {
+		reqs := append(n.paths(cmMask, 1, 16), n.paths(lidsMask, 1, 5)...)
+		n.checkEach(reqs...)
+		if byGID, byLID := n.FlushGID(n.fabric.GID(1)), n.FlushLID(n.fabric.LID(12)); byGID != 3 || byLID != 1 {
+			t.Errorf("flushed %d by GID and %d by LID, want 3 and 1", byGID, byLID)
+		}
+		n.wantPathQueries(3, reqs...)
+		if entries := n.Entries(); entries[0].Source != "replica" || entries[1].Path.DLID != n.fabric.LID(4) {
+			t.Errorf("entries: %+v", entries[:2])
+		}
+		if n.Flush(); len(n.Entries()) != 0 {
+			t.Error("entries after a flush")
+		}
+	})
+}
+
+func TestOverloadIsShedAndStarvesNobody(t *testing.T) {
+	onFabric(t, setup{engine: noReplica}, func(t *testing.T, n *node) {
+		n.check(n.path(ipoibMask, 1))
+		n.fabric.SetFilter(func(p sim.Packet) sim.Fate { return sim.Fate{Drop: p.MAD.Mask() == libmadMask} })
+		var flood sync.WaitGroup
+		for i := range 3 * maxPending {
+			req := n.path(libmadMask, 1, func(p *mad.PathRecord) { p.DGID = mad.NewGID(mad.DefaultPrefix, mad.GUID(i+1)<<32) })
+			flood.Go(func() { n.Ask(t.Context(), policy.API, req) })
+		}
+		pass(time.Millisecond)
+		start := time.Now()
+		n.checkEach(n.path(ipoibMask, 1), n.path(ipoibMask, 2))
+		if s := n.Status(); time.Since(start) > 0 || s.Drops["overload"] != 2*maxPending || s.SA.Queued+s.SA.InFlight != maxPending {
+			t.Errorf("another client waited %v; drops %v, SA client %+v", time.Since(start), s.Drops, s.SA)
+		}
+		flood.Wait()
+		if n.pending.byClient != [clients]int{} || len(n.pending.mads) != 0 {
+			t.Errorf("still pending: %v", n.pending.byClient)
+		}
+	})
+}
