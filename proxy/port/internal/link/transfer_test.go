@@ -151,6 +151,8 @@ func TestBounds(t *testing.T) {
 				e.Receive(segment(longRequest(tid), 1), clientAddr)
 				e.Receive(segment(longRequest(tid), 2), clientAddr)
 			}
+			e.mu.Lock()
+			defer e.mu.Unlock()
 			if stops(e) != 0 || len(e.in) != maxLingering || len(e.received) != maxLingering+3 {
 				t.Errorf("%d kept and %d delivered", len(e.in), len(e.received))
 			}
