@@ -96,7 +96,7 @@ func (s *Steerer) State() (steered bool, problem error) {
 }
 
 // Run calls Step at intervals until ctx ends.
-func (s *Steerer) Run(ctx context.Context, serving func() bool) {
+func (s *Steerer) Run(ctx context.Context, serving bool) {
 	tick := time.NewTicker(pollPeriod)
 	defer tick.Stop()
 	for {
@@ -104,7 +104,7 @@ func (s *Steerer) Run(ctx context.Context, serving func() bool) {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
-			s.Step(serving())
+			s.Step(serving)
 		}
 	}
 }

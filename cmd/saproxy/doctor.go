@@ -1,0 +1,41 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/doctor"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
+)
+
+func newDoctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check this host, and say how to fix what is wrong",
+		Long: `Check the kernel modules, the devices and access to them, each port's state,
+the SA, loopback to the port's own LID, netlink, ibacm, an SM on this host, and
+whether a port was left steered. It changes nothing.
+
+The exit status is 1 if a check failed. Warnings do not count.`,
+		Args: cobra.NoArgs,
+	}
+	names := cmd.Flags().StringArray("port", nil, "check this `PORT`; may be repeated (default: every InfiniBand port)")
+	client, asJSON := controlFlag(cmd), jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		for _, name := range *names {
+			if err := ports.Check(name); err != nil {
+				return usageError(err)
+			}
+		}
+		report := doctor.Examine(cmd.Context(), *client, *names)
+		if *asJSON {
+			err = printJSON(cmd.OutOrStdout(), report)
+		} else {
+			err = report.Print(cmd.OutOrStdout())
+		}
+		if err == nil && !report.Healthy {
+			return exitStatus(1)
+		}
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,120 @@
+// Package doctor checks whether this host is fit for saproxy, and says how to fix what is
+// not. It changes nothing: it reads files, and sends two Gets from each active port.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/host"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/steer"
+)
+
+// Result is how a check came out.
+type Result string
+
+// The results. Warn is for what limits saproxy, and Fail for what keeps it from working.
+const (
+	OK   Result = "ok"
+	Warn Result = "warn"
+	Fail Result = "fail"
+)
+
+// Finding is the outcome of one check.
+type Finding struct {
+	Check  string `json:"check"`
+	Port   string `json:"port,omitempty"`
+	Result Result `json:"result"`
+	Detail string `json:"detail"`
+	Fix    string `json:"fix,omitempty"` // set unless the result is OK
+}
+
+// Report is the outcome of all checks.
+type Report struct {
+	Healthy  bool      `json:"healthy"` // nothing failed
+	Findings []Finding `json:"findings"`
+}
+
+type examination struct {
+	root    host.Root
+	records steer.Dir
+	daemon  *control.Status // nil if none answers
+}
+
+// Examine checks the host and the named ports, or with no names, all InfiniBand ports.
+func Examine(ctx context.Context, client control.Client, names []string) Report {
+	e := &examination{root: host.Local, records: steer.DefaultDir()}
+	asking, cancel := context.WithTimeout(ctx, 5*time.Second)
+	status, err := client.Status(asking)
+	cancel()
+	if err == nil {
+		e.daemon = &status
+	}
+	daemon := e.checkDaemon(err)
+
+	var findings []Finding
+	named := len(names) > 0
+	onThisHost := !named || slices.ContainsFunc(names, isUmad)
+	if onThisHost {
+		findings = append(findings, e.checkModules())
+	}
+	if !named {
+		names, err = ports.List()
+		findings = append(findings, checkDevices(names, err))
+	}
+	findings = append(findings, e.checkPorts(ctx, names, named)...)
+	if onThisHost {
+		findings = append(findings, e.checkNetlink(), e.checkIbacm(), e.checkSM())
+	}
+	findings = append(findings, daemon)
+	return Report{!slices.ContainsFunc(findings, func(f Finding) bool { return f.Result == Fail }), findings}
+}
+
+func isUmad(name string) bool { return ports.KindOf(name) == ports.Umad }
+
+// check is the name of a check, and of the port that it concerns, if any.
+type check struct{ name, port string }
+
+func (c check) ok(format string, v ...any) Finding {
+	return Finding{c.name, c.port, OK, fmt.Sprintf(format, v...), ""}
+}
+func (c check) warn(detail, fix string) Finding { return Finding{c.name, c.port, Warn, detail, fix} }
+func (c check) fail(detail, fix string) Finding { return Finding{c.name, c.port, Fail, detail, fix} }
+
+// Print writes the report for a terminal.
+func (r Report) Print(w io.Writer) error {
+	width := 0
+	for _, f := range r.Findings {
+		width = max(width, len(f.label()))
+	}
+	var b strings.Builder
+	count := map[Result]int{}
+	for _, f := range r.Findings {
+		count[f.Result]++
+		fmt.Fprintf(&b, "%-4s  %-*s  %s\n", f.Result, width, printable(f.label()), printable(f.Detail))
+		if f.Fix != "" {
+			fmt.Fprintf(&b, "%*sfix: %s\n", width+8, "", printable(f.Fix))
+		}
+	}
+	fmt.Fprintf(&b, "\n%d ok, %d warned, %d failed\n", count[OK], count[Warn], count[Fail])
+	_, err := io.WriteString(w, b.String())
+	return err
+}
+
+func (f Finding) label() string { return strings.TrimSpace(f.Port + " " + f.Check) }
+
+func printable(s string) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return ' '
+		}
+		return r
+	}, s)
+}

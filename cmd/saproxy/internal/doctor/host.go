@@ -1,0 +1,109 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/host"
+	"github.com/saproxy/saproxy/proxy/kernel"
+)
+
+// checkModules looks for what the modules provide, since they may be built in.
+func (e *examination) checkModules() Finding {
+	c := check{name: "modules"}
+	for _, m := range []struct{ name, class string }{{"ib_core", "infiniband"}, {"ib_umad", "infiniband_mad"}} {
+		if _, err := os.Stat(filepath.Join(string(e.root), "sys/class", m.class)); err != nil {
+			return c.fail(m.name+" is not loaded", "run 'modprobe ib_umad', and list ib_umad in /etc/modules-load.d/")
+		}
+	}
+	return c.ok("ib_core and ib_umad are loaded")
+}
+
+func checkDevices(names []string, err error) Finding {
+	c := check{name: "devices"}
+	switch {
+	case err != nil:
+		return c.fail(err.Error(), "mount sysfs on /sys")
+	case len(names) == 0:
+		return c.fail("this host has no InfiniBand port; Ethernet (RoCE) ports have no SA",
+			"load the HCA's driver, such as mlx5_ib; without an HCA, try 'saproxy demo'")
+	}
+	return c.ok("%s", strings.Join(names, ", "))
+}
+
+// daemonHas reports whether the daemon has a way in on the port, or with no name, on any.
+func (e *examination) daemonHas(way, portName string) bool {
+	return e.daemon != nil && slices.ContainsFunc(e.daemon.Ports, func(p control.PortStatus) bool {
+		return (portName == "" || p.Name == portName) && slices.Contains(p.WaysIn, way)
+	})
+}
+
+func (e *examination) checkNetlink() Finding {
+	c := check{name: "netlink"}
+	if e.daemonHas("kernel", "") {
+		return c.ok("the daemon answers the kernel's path lookups")
+	}
+	if err := kernel.Check(); err != nil {
+		return c.warn(err.Error(), "run the daemon as root on the host, with ib_core loaded; otherwise IPoIB, SRP and rdma_cm ask the SA")
+	}
+	return c.ok("this user may answer the kernel's path lookups")
+}
+
+func (e *examination) checkIbacm() Finding {
+	const fix = "run 'systemctl disable --now ibacm.socket ibacm.service'"
+	c := check{name: "ibacm"}
+	others := e.root.PathListeners()
+	// The daemon is one of them, and only root can tell which.
+	if i := slices.IndexFunc(others, func(l host.Listener) bool { return e.daemon != nil && l.PID == e.daemon.PID }); i >= 0 {
+		others = slices.Delete(others, i, i+1)
+	} else if i := slices.Index(others, host.Listener{}); i >= 0 && e.daemonHas("kernel", "") {
+		others = slices.Delete(others, i, i+1)
+	}
+	if len(others) > 0 {
+		return c.fail(fmt.Sprintf("%v listens for the kernel's path lookups too, and the first answer wins", others[0]),
+			"for ibacm or systemd, "+fix+"; for another saproxy, stop it or give its --control")
+	}
+	if unit := e.root.IbacmUnit(); unit != "" {
+		return c.warn(unit+" is enabled, and will race saproxy for the kernel's path lookups", fix)
+	}
+	return c.ok("nothing else answers the kernel's path lookups")
+}
+
+func (e *examination) checkSM() Finding {
+	c := check{name: "sm"}
+	service := e.root.SMService()
+	switch {
+	case service == "":
+		return c.ok("no SM service is enabled on this host")
+	case e.daemonHas("agent", ""):
+		return c.fail(service+" is enabled, and cannot start on a port where the daemon has its SA agent",
+			`set mode = "off" under [agent] and restart saproxy, or disable `+service)
+	}
+	return c.warn(service+" is enabled, so the SA agent is off by default: 'saproxy exec' and --steer do nothing",
+		"none on an SM host; elsewhere, run 'systemctl disable "+service+"'")
+}
+
+func (e *examination) checkDaemon(err error) Finding {
+	c := check{name: "daemon"}
+	switch {
+	case errors.Is(err, control.ErrNoDaemon):
+		return c.warn("no daemon is running", "run 'systemctl start saproxy' or 'saproxy run', or name its socket with --control")
+	case err != nil:
+		return c.fail("the daemon does not answer: "+err.Error(), "read its log, and restart it")
+	}
+	degraded := slices.Clone(e.daemon.Degraded)
+	for _, p := range e.daemon.Ports {
+		for _, d := range p.Degraded {
+			degraded = append(degraded, p.Name+": "+d)
+		}
+	}
+	if len(degraded) > 0 {
+		return c.warn(strings.Join(degraded, "; "), "see 'saproxy status' and the daemon's log")
+	}
+	return c.ok("version %s is running as PID %d", e.daemon.Version, e.daemon.PID)
+}
