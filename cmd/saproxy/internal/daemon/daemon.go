@@ -25,6 +25,8 @@ type Options struct {
 	Config  Source
 	Control string // as control.Listen takes it
 	Metrics string // an address to listen on; empty is none
+	Steer   bool
+	Capture CaptureOptions
 
 	Version string
 	Log     *slog.Logger
@@ -50,7 +52,10 @@ type extension struct {
 // features lists what a daemon has besides its engines. Each runs before any port is
 // opened, and may add calls to d.control. One that is switched off returns no functions.
 var features = []func(*daemon) (extension, error){
+	(*daemon).steering,
+	(*daemon).kernel,
 	(*daemon).metrics,
+	(*daemon).capture,
 }
 
 // machine is the daemon's way to ports.
