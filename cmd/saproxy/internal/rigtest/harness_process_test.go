@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -48,6 +49,8 @@ func start(t *testing.T, cmd *exec.Cmd) *process {
 func (p *process) output(t *testing.T) string { return readFile(t, p.log) }
 
 func (p *process) signal(s syscall.Signal) { p.cmd.Process.Signal(s) }
+
+func (p *process) pid() string { return strconv.Itoa(p.cmd.Process.Pid) }
 
 func (p *process) running() bool {
 	select {
