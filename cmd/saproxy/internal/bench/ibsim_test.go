@@ -76,11 +76,16 @@ func status(b *testing.B, d *lab.Daemon) control.Status {
 	return s
 }
 
-// expectHits fails unless the share of the daemon's answers that were hits is about want.
-func expectHits(b *testing.B, d *lab.Daemon, want float64) {
-	p := status(b, d).Ports[0]
-	if share := float64(p.Hits) / float64(p.Hits+p.Misses); share < want-0.05 || share > want+0.05 {
-		b.Errorf("%d hits and %d misses, want a share of %v", p.Hits, p.Misses, want)
+// expectHits fails if the daemon missed more than it took to warm it.
+func expectHits(b *testing.B, d *lab.Daemon, target bench.Target) {
+	if p := status(b, d).Ports[0]; p.Misses > uint64(len(target.Queries)) {
+		b.Errorf("%d misses for %d distinct queries", p.Misses, len(target.Queries))
+	}
+}
+
+func warmUp(b *testing.B, target bench.Target) {
+	if _, err := (bench.Load{InFlight: 8}).Run(b.Context(), target); err != nil {
+		b.Fatal(err)
 	}
 }
 
@@ -107,7 +112,7 @@ func BenchmarkHits(b *testing.B) {
 	l := startSubnet(b)
 	opensm, saproxy, d := contenders(b, l, 1, "")
 	r := compare(b, 8, startEcho(b, l, 2, opensm.Queries), opensm, saproxy)
-	expectHits(b, d, 1)
+	expectHits(b, d, saproxy)
 	b.ReportMetric(r[2].Rate/r[0].Rate, "saproxy/echo")
 	b.ReportMetric(r[2].Rate/r[1].Rate, "saproxy/opensm")
 }
@@ -116,6 +121,8 @@ func BenchmarkHits(b *testing.B) {
 func BenchmarkSaturatedSA(b *testing.B) {
 	l := startSubnet(b)
 	opensm, saproxy, d := contenders(b, l, 1, "")
+	warmUp(b, saproxy)
+	opensm.Queries = opensm.Queries[:hosts] // all would take long to ask once
 
 	// Gets would saturate ibsim before OpenSM. A table of all paths keeps OpenSM busy,
 	// and under ibsim takes one packet.
@@ -134,7 +141,7 @@ func BenchmarkSaturatedSA(b *testing.B) {
 	}()
 
 	r := compare(b, 8, opensm, saproxy)
-	expectHits(b, d, 1)
+	expectHits(b, d, saproxy)
 	b.ReportMetric(r[0].P99/r[1].P99, "p99-opensm/saproxy")
 }
 
@@ -143,7 +150,9 @@ func BenchmarkMiss(b *testing.B) {
 	// Like a miss, a refresh asks the SA and stores its answer.
 	opensm, saproxy, d := contenders(b, startSubnet(b), 1, "[[rule]]\naction = \"refresh\"\n")
 	r := compare(b, 1, opensm, saproxy)
-	expectHits(b, d, 0)
+	if hits := status(b, d).Ports[0].Hits; hits > 0 {
+		b.Errorf("%d queries were hits", hits)
+	}
 	b.ReportMetric(r[1].P50/r[0].P50, "p50-saproxy/opensm")
 }
 
@@ -155,7 +164,7 @@ func BenchmarkCapture(b *testing.B) {
 	_, on, d := contenders(b, l, 2, "", "--capture", file)
 	off.Name, on.Name = "off", "on"
 	r := compare(b, 8, off, on)
-	expectHits(b, d, 1)
+	expectHits(b, d, on)
 	d.Stop()
 	info, err := os.Stat(file)
 	if err != nil {

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/bench"
 )
 
 // BenchmarkIdle should show at most 25 MB resident and 5 wake-ups a second, both for a
@@ -19,9 +17,7 @@ func BenchmarkIdle(b *testing.B) {
 	l := startSubnet(b)
 	empty := l.StartDaemon(1, "")
 	_, target, warm := contenders(b, l, 2, "")
-	if _, err := (bench.Load{InFlight: 8}).Run(b.Context(), target); err != nil {
-		b.Fatal(err)
-	}
+	warmUp(b, target)
 	pids := map[string]int{"empty": status(b, empty).PID, "warm": status(b, warm).PID}
 	time.Sleep(2 * *turn)
 

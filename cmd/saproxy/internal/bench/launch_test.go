@@ -22,6 +22,8 @@ import (
 var (
 	scale  = flag.Bool("scale", false, "run the scale runs on the embedded fabric")
 	sample = flag.Int("sample", 0, "engines in a sampled scale run, if not its own default")
+
+	sampledNodes = flag.Int("nodes", 2560, "nodes of the sampled launch")
 )
 
 func needScale(t *testing.T) {
@@ -60,14 +62,14 @@ func configure(change func(*proxy.Config)) *proxy.Config {
 	return &cfg
 }
 
-func TestScaleLaunch256(t *testing.T) {
+func TestScaleWholeLaunch(t *testing.T) {
 	needScale(t)
 	launches(t, 256, 256)
 }
 
-func TestScaleLaunch2560(t *testing.T) {
+func TestScaleSampledLaunch(t *testing.T) {
 	needScale(t)
-	launches(t, 2560, min(cmp.Or(*sample, 32), 2560))
+	launches(t, *sampledNodes, min(cmp.Or(*sample, 32), *sampledNodes))
 }
 
 // launches runs an all-to-all job of 4 ranks a node in each way of asking.

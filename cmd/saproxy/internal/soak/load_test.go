@@ -76,6 +76,7 @@ func (s *soak) ask(ctx context.Context, r *rand.Rand, n *cluster.Node, questions
 // operate does to the proxies what operators and their programs do.
 func (s *soak) operate(ctx context.Context, r *rand.Rand) {
 	for sleep(ctx, s.pause(r)) {
+		s.operating <- struct{}{}
 		n := s.Nodes[r.IntN(len(s.Nodes))]
 		during, cancel := context.WithTimeout(ctx, s.pause(r))
 		switch r.IntN(8) {
@@ -113,6 +114,7 @@ func (s *soak) operate(ctx context.Context, r *rand.Rand) {
 			}
 		}
 		cancel()
+		<-s.operating
 	}
 }
 

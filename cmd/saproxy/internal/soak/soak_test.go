@@ -36,6 +36,8 @@ type soak struct {
 	truth  truth
 	stop   context.CancelFunc
 	engine proxy.Config
+	// operating is full during an operator's command, whose buffers are no leak.
+	operating chan struct{}
 
 	realTime           bool
 	queryGap, eventGap time.Duration // means
@@ -68,7 +70,7 @@ func TestSoak(t *testing.T) {
 
 // run soaks until elapsed, which tells real time, reaches half of the length.
 func (s *soak) run(t *testing.T, elapsed func() time.Duration) {
-	s.t, s.dir, s.counts = t, t.TempDir(), map[string]int{}
+	s.t, s.dir, s.counts, s.operating = t, t.TempDir(), map[string]int{}, make(chan struct{}, 1)
 	s.engine.Cache.Entries = 256 // fewer than the questions, so that entries are evicted
 	fabric := sim.DefaultConfig()
 	fabric.Nodes, fabric.LMC, fabric.Sweep, fabric.Seed = nodes, 1, sweep, *seed
@@ -109,6 +111,8 @@ func (s *soak) run(t *testing.T, elapsed func() time.Duration) {
 		right := s.counted("(right)")
 		for (elapsed() < end || s.counted("(right)") < right+100 && elapsed() < end+time.Minute) && sleep(ctx, s.eventGap/2) {
 		}
+		s.operating <- struct{}{}
+		defer func() { <-s.operating }()
 		return liveHeap(), runtime.NumGoroutine()
 	}
 	warmHeap, warmGoroutines := runUntil(*length / 6)
@@ -151,6 +155,11 @@ func withoutLeaks(t *testing.T, run func(elapsed func() time.Duration)) {
 		}
 		return len(open)
 	}
+	// The runtime's poller opens its own descriptors with the first file that needs it.
+	if r, w, err := os.Pipe(); err == nil {
+		r.Close()
+		w.Close()
+	}
 	before, goroutines := descriptors(), runtime.NumGoroutine()
 	var elapsed atomic.Int64
 	ctx, stop := context.WithCancel(t.Context())
@@ -175,6 +184,7 @@ func withoutLeaks(t *testing.T, run func(elapsed func() time.Duration)) {
 
 func liveHeap() int64 {
 	runtime.GC()
+	runtime.GC() // empties the pools
 	var m runtime.MemStats
 	runtime.ReadMemStats(&m)
 	return int64(m.HeapAlloc)
