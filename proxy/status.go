@@ -75,6 +75,7 @@ func (e *Engine) Status() Status {
 		SA: e.sa.Stats(), Degraded: e.degraded(),
 	}
 	s.Subscriptions, s.Subscribers, s.Drops["dead_subscriber"] = e.subs.Counts()
+	s.Drops["unclaimed"] = e.info.Dropped
 	for _, t := range e.replica.tables {
 		if t.paths == nil && t.directory == nil {
 			continue

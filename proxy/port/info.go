@@ -35,6 +35,10 @@ type Info struct {
 	SMSL  mad.SL
 	IsSM  bool       // an SM runs on this port, master or not
 	PKeys []mad.PKey // the table by index; trailing empty entries may be left out
+
+	// Dropped counts the packets that no agent could be given: too short to route, with a
+	// method that nobody owns, or late. It stays 0 on a real port, where the kernel drops them.
+	Dropped uint64
 }
 
 // Owns reports whether lid is one of the port's 2^LMC LIDs.

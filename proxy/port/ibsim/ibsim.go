@@ -117,6 +117,7 @@ func (p *nodePort) Info() (port.Info, error) {
 		return port.Info{}, fmt.Errorf("read port %s: %w", p.Name(), p.explain(err))
 	}
 	info := parseInfo(&p.nodeInfo, &portInfo, &pkeys)
+	info.Dropped = p.link.Dropped()
 	p.info.Store(&info)
 	return info, nil
 }
@@ -172,9 +173,6 @@ func (p *nodePort) matchRole() error {
 	p.use(c)
 	return nil
 }
-
-// Dropped returns how many packets no agent could be given.
-func (p *nodePort) Dropped() uint64 { return p.link.Dropped() }
 
 func (p *nodePort) Close() error {
 	p.link.Close()

@@ -54,7 +54,11 @@ func (h *handle) Info() (port.Info, error) {
 	if h.closed {
 		return port.Info{}, port.ErrClosed
 	}
-	return h.fabric.info(h.node)
+	info, err := h.fabric.info(h.node)
+	if err == nil {
+		info.Dropped = h.link.Dropped()
+	}
+	return info, err
 }
 
 func (h *handle) Register(handler port.Handler, methods ...mad.Method) (port.Agent, error) {
