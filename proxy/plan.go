@@ -6,17 +6,6 @@ import (
 	"github.com/saproxy/saproxy/proxy/internal/cache"
 )
 
-// qosMode is what the SA's ClassPortInfo says about QoS.
-type qosMode uint8
-
-const (
-	qosUnknown qosMode = iota
-	qosOff
-	qosOn
-)
-
-func (m qosMode) String() string { return [...]string{"unknown", "off", "on"}[m] }
-
 // plan is how a path query is answered: under which key, and what is done to the answer.
 type plan struct {
 	key    cache.Key

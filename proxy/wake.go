@@ -23,9 +23,11 @@ type fabricState struct {
 
 	subscribed bool // to the traps that invalidate
 
-	qos      qosMode
-	qosQuery *sa.Query
-	qosTimer timer
+	qos       qosMode
+	qosRead   cache.Time
+	qosQuery  *sa.Query
+	qosTimer  timer // until the next reading
+	qosExpiry timer // until "off" is too old to go by, even in an outage
 
 	silent    bool // the SA is
 	lastHeard cache.Time
@@ -50,6 +52,7 @@ func (e *Engine) sleep() {
 	e.journal.Reset()
 	e.wantTraps()
 	e.stopReadingQoS()
+	f.qosExpiry.stop()
 	e.beat.recheck.stop()
 	e.finishWaking()
 }
@@ -101,69 +104,6 @@ func (e *Engine) noteSubscriptions() {
 	}
 }
 
-func (e *Engine) stopReadingQoS() {
-	f := &e.fabric
-	f.qosTimer.stop()
-	if f.qosQuery != nil {
-		f.qosQuery.Cancel()
-		f.qosQuery = nil
-	}
-}
-
-func (e *Engine) scheduleQoS(d time.Duration) {
-	if e.fabric.awake {
-		e.after(&e.fabric.qosTimer, d, e.readQoS)
-	}
-}
-
-// readQoS asks for the SA's capabilities, now and within every TTL: an SM can switch QoS
-// on while it runs, and no notice tells of it.
-func (e *Engine) readQoS() {
-	f := &e.fabric
-	e.stopReadingQoS()
-	sent, req := e.now(), mad.NewRequest(mad.Get, mad.AttrClassPortInfo, 0, nil)
-	var this *sa.Query
-	this, err := e.sa.Start(req, sa.Options{Alone: true, Lane: laneControl}, func(r sa.Reply, err error) {
-		e.locked(func() {
-			if f.qosQuery == this {
-				f.qosQuery = nil
-				e.heard(sent, err)
-				e.noteQoS(r, err)
-			}
-		})
-	})
-	if f.qosQuery = this; err != nil {
-		e.scheduleQoS(e.beatPeriod())
-	}
-}
-
-func (e *Engine) noteQoS(r sa.Reply, err error) {
-	f := &e.fabric
-	mode := qosUnknown
-	if err == nil && r.Message.Status() == mad.StatusOK {
-		if info, err := mad.ParseClassPortInfo(r.Message.Data()); err == nil && info.QoS() {
-			mode = qosOn
-		} else if err == nil {
-			mode = qosOff
-		}
-	}
-	// An SA that is silent or busy has changed nothing, and what is held must go on serving.
-	outage := f.silent || err == nil && r.Message.Status()&mad.StatusBusy != 0
-	if mode != f.qos && !outage {
-		if f.qos != qosUnknown {
-			e.log.Info("the SA's QoS capability changed", "qos", mode.String())
-		}
-		f.qos = mode
-		e.flush(causeQoS)
-	}
-	e.noteSubscriptions()
-	next := between(0.6, 0.8, e.ttl(0))
-	if err != nil || outage {
-		next = min(next, e.beatPeriod())
-	}
-	e.scheduleQoS(next)
-}
-
 // heard notes how a query sent at the given time ended, one that a healthy SA always answers.
 func (e *Engine) heard(sent cache.Time, err error) {
 	f := &e.fabric
@@ -173,6 +113,9 @@ func (e *Engine) heard(sent cache.Time, err error) {
 		if f.silent {
 			f.silent = false
 			e.log.Info("the SA answers again")
+			if f.qos == qosOff && e.now()-f.qosRead >= e.ttl(0) {
+				e.learnSA() // it may be back with QoS on
+			}
 			e.recovered()
 		}
 	case errors.Is(err, sa.ErrTimeout) && f.lastHeard <= sent && !f.silent:
