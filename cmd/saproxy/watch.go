@@ -41,7 +41,7 @@ is one object on a line.`,
 			case err != nil:
 				return err
 			case n.Problem != "":
-				fmt.Fprintf(cmd.ErrOrStderr(), "saproxy: no notices from port %s: %s\n", view.Text(n.Port), view.Text(n.Problem))
+				fmt.Fprintf(cmd.ErrOrStderr(), "saproxy: %s\n", view.Text(n.Problem))
 				continue
 			case *asJSON:
 				err = json.NewEncoder(cmd.OutOrStdout()).Encode(view.EventOf(n))

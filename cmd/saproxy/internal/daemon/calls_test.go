@@ -113,6 +113,44 @@ func TestWatchersGetNoticesOfLaterPortsToo(t *testing.T) {
 	f.await("the last watcher's subscription ends", func() bool { return f.fabric.Stats().Subscriptions == 0 })
 }
 
+func TestWatchOfAPortWithoutReports(t *testing.T) {
+	f := newFixture(t, "a:1", "b:1")
+	if _, err := f.fabric.Port(0).Register(func(port.Packet) {}, mad.Report); err != nil {
+		t.Fatal(err)
+	}
+	f.mustStart()
+	if _, err := control.WatchCall.Open(t.Context(), f.client, control.Ports{Port: "a:1"}); err == nil || !strings.Contains(err.Error(), "Report") {
+		t.Errorf("of that port alone: %v", err)
+	}
+	s, err := control.WatchCall.Open(t.Context(), f.client, control.Ports{})
+	if err != nil {
+		t.Fatalf("of both ports: %v", err)
+	}
+	defer s.Close()
+	if n, err := s.Next(); err != nil || !strings.Contains(n.Problem, "a:1") {
+		t.Errorf("of both ports: %+v, %v", n, err)
+	}
+}
+
+func TestSilentSAHoldsUpNoWatcherAndNoReload(t *testing.T) {
+	f := newFixture(t, "a:1").mustStart()
+	f.fabric.SetFaults(sim.Faults{Silent: true})
+	s, err := control.WatchCall.Open(t.Context(), f.client, control.Ports{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	if _, err := control.ReloadCall.Do(t.Context(), f.client, control.None{}); err != nil {
+		t.Fatal(err)
+	}
+	f.fabric.SetFaults(sim.Faults{})
+	f.await("the daemon subscribes", func() bool { return f.fabric.Stats().Subscriptions > 0 && f.status().Ports[0].SA.InFlight == 0 })
+	f.fabric.Down(5)
+	if n, err := s.Next(); err != nil || !n.Notice.Generic {
+		t.Errorf("once the SA is back: %+v, %v", n, err)
+	}
+}
+
 func TestReportsAreYieldedWhileTheCallLasts(t *testing.T) {
 	f := newFixture(t, "a:1", "b:1").mustStart()
 	free := func(node int) bool {
