@@ -53,7 +53,9 @@ type Link struct {
 }
 
 // New returns a Link without agents.
-func New(cfg Config) *Link { return &Link{cfg: cfg} }
+func New(cfg Config) *Link {
+	return &Link{cfg: cfg, out: map[transaction]*outbound{}, in: map[transaction]*inbound{}}
+}
 
 // Register implements [port.Port].
 func (l *Link) Register(h port.Handler, methods ...mad.Method) (port.Agent, error) {

@@ -59,9 +59,6 @@ func (l *Link) startSending(a *agent, t transaction, m mad.Message, to port.Addr
 			l.pumpOutbound(t, out)
 		}
 	})
-	if l.out == nil {
-		l.out = make(map[transaction]*outbound)
-	}
 	l.out[t] = out
 	l.buffered += out.size
 	l.pumpOutbound(t, out)
@@ -84,9 +81,6 @@ func (l *Link) startReceiving(t transaction, p mad.Message, from port.Addr) {
 			l.pumpInbound(t, in)
 		}
 	})
-	if l.in == nil {
-		l.in = make(map[transaction]*inbound)
-	}
 	l.in[t] = in
 	l.continueReceiving(t, in, p)
 }
