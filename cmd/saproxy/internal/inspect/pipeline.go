@@ -143,6 +143,9 @@ func (*Listing) Unanswered(*pcap.Record) {}
 
 // Flush implements Sink.
 func (l *Listing) Flush() error {
+	if len(l.text) == 0 {
+		return nil
+	}
 	_, err := l.Out.Write(l.text)
 	l.text = l.text[:0]
 	return err
