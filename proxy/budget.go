@@ -41,6 +41,13 @@ func (b *budget) stretch(period time.Duration) time.Duration {
 	return time.Duration(float64(period) * max(1, float64(b.ports)/smallFabric))
 }
 
+// tableTimeout is how long to wait before asking for a table again, which costs the SA
+// all of it again. Every port may have asked for one just before, and OpenSM works on a
+// request for as long as 10 s after it came.
+func (b *budget) tableTimeout() time.Duration {
+	return min(max(12*time.Second, 2*time.Duration(b.ports*b.ports)*recordCost), time.Minute)
+}
+
 // takeRefresh reports whether one more entry may be refreshed now.
 func (b *budget) takeRefresh(now cache.Time) bool {
 	interval := b.spread(getCost)

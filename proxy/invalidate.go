@@ -27,23 +27,30 @@ func (e *Engine) noteNotice(n mad.Notice) {
 	case mad.TrapPortChanged:
 		// The SM reads a new description only after the trap, as it reroutes after trap 65.
 		// No path changes, so the journal alone hears of it, and the LRU keeps its entries.
-		if e.replica.tables[tableID{attr: mad.AttrNodeRecord}] != nil && !e.journal.Full() {
+		if e.replica.tables[tableID{attr: mad.AttrNodeRecord}] != nil {
 			e.count.invalidations[causePortChanged]++
-			e.journal.Note(n.IssuerGID.GUID(), cache.Left, e.now())
+			e.note(n.IssuerGID.GUID(), cache.Left)
 		}
 	}
 }
 
 // invalidate drops what is held about one port, and returns how many entries that was.
 func (e *Engine) invalidate(guid mad.GUID, change cache.Change, why cause) int {
-	if guid == 0 || guid == e.info.GID.GUID() || e.journal.Full() {
-		n := e.flush(why)
-		e.journal.Reset()
-		return n
+	if guid == 0 || guid == e.info.GID.GUID() {
+		return e.flush(why)
 	}
 	e.count.invalidations[why]++
+	return e.note(guid, change) + e.lru.Invalidate(guid, change)
+}
+
+// note writes a change into the journal, and returns how much was dropped to make room.
+func (e *Engine) note(guid mad.GUID, change cache.Change) (dropped int) {
+	if e.journal.Full() {
+		dropped = e.flush(causePortChanged)
+		e.journal.Reset()
+	}
 	e.journal.Note(guid, change, e.now())
-	return e.lru.Invalidate(guid, change)
+	return dropped
 }
 
 // flush drops everything, and returns how many entries and paths that was.

@@ -153,7 +153,7 @@ func TestAnSAThatFailsTablesIsLeftAlone(t *testing.T) {
 					t.Errorf("fault %d: a miss waited %v", fault, time.Since(start))
 				}
 			}
-			pass(15 * time.Second)
+			pass(45 * time.Second)
 			n.wantDegraded("no PathRecord tables")
 			n.wantPathQueries(30, n.paths(cmMask, 1, 60)...)
 			if err := n.Preload(t.Context(), []string{"srp"}, nil); err == nil || errors.Is(err, sa.ErrCut) != (fault == sim.TablesCut) {

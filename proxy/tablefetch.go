@@ -16,8 +16,7 @@ const (
 	tablePatience = 800 * time.Millisecond // of a miss that waits for its table
 	tableStall    = 200 * time.Millisecond // without a segment, after which none waits
 	tableTick     = 100 * time.Millisecond
-	tableTimeout  = 4 * time.Second // a retry costs the SA the whole table again
-	maxFetches    = 4               // that misses may start at once
+	maxFetches    = 4 // that misses may start at once
 )
 
 // fetch is a table on its way. The old one serves until the new one is whole.
@@ -32,7 +31,7 @@ type fetch struct {
 // worth it, and reports whether the miss now waits for it.
 func (e *Engine) awaitTable(q *query) bool {
 	shape, ok := q.plan.key.Shape()
-	if !ok || e.cfg.Replica.Mode == ReplicaOff || q.decision.Action != policy.Cache || q.waitedForTable {
+	if !ok || e.cfg.Replica.Mode == ReplicaOff || q.decision.Action != policy.Cache || q.waitedForTable || !e.isSource(&q.plan.key) {
 		return false
 	}
 	id, now, ttl := tableID{mad.AttrPathRecord, shape}, e.now(), e.ttl(q.decision.TTL)
@@ -64,6 +63,13 @@ func (e *Engine) awaitTable(q *query) bool {
 		e.tickFetch(f)
 	}
 	return true
+}
+
+// isSource reports whether key asks for a path from this port. No other is worth a table,
+// whose rows heed only the notices about their destinations.
+func (e *Engine) isSource(key *cache.Key) bool {
+	p, mask := key.Path(), key.Mask()
+	return (!mask.Has(mad.PathSGID) || p.SGID.GUID() == e.info.GID.GUID()) && (!mask.Has(mad.PathSLID) || e.info.Owns(p.SLID))
 }
 
 func (e *Engine) fetches() (n int) {
@@ -155,7 +161,7 @@ func (e *Engine) requestTable(t *table) {
 	if id.attr != mad.AttrPathRecord {
 		req = mad.NewRequest(mad.GetTable, id.attr, 0, nil)
 	}
-	e.step(t, req, sa.Options{Timeout: tableTimeout, Retries: 1}, func(r sa.Reply, err error) func() {
+	e.step(t, req, sa.Options{Timeout: e.budget.tableTimeout(), Retries: 1}, func(r sa.Reply, err error) func() {
 		fresh := &table{stamp: stamp}
 		if err == nil {
 			err = fresh.build(id, &asked, r)
