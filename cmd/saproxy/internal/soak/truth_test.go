@@ -49,7 +49,7 @@ func (t *truth) record(change string, bound time.Duration) {
 	for _, q := range t.questions {
 		// The SA does not answer a node that is down.
 		if answer := t.fabric.Answer(q.node, q.request); answer != nil && !bench.Same(answer, q.current) {
-			q.former = slices.DeleteFunc(q.former, func(f formerAnswer) bool { return now.Sub(f.changed) > 2*t.worst })
+			q.former = slices.DeleteFunc(q.former, func(f formerAnswer) bool { return now.Sub(f.changed) > f.bound+time.Minute })
 			q.former, q.current = append(q.former, formerAnswer{q.current, change, now, bound}), answer
 		}
 	}
