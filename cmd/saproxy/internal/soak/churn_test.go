@@ -11,7 +11,8 @@ import (
 	"github.com/saproxy/saproxy/proxy/port/sim"
 )
 
-// The bounds of docs/coherence.md, with the default configuration and no fault.
+// The bounds of docs/coherence.md with the default configuration, and room for the SM's
+// sweep and for one query that it drops meanwhile.
 const (
 	portBound  = 500 * time.Millisecond
 	smLIDBound = 2 * time.Second
