@@ -39,7 +39,7 @@ type Output interface {
 
 // ErrOutputGone, wrapped in an Output's error, ends a capture. After any other error,
 // such as a full disk's, the messages count as dropped and the capture goes on.
-var ErrOutputGone = errors.New("the capture's output is gone")
+var ErrOutputGone = errors.New("the output is gone")
 
 // Totals counts a capture's messages.
 type Totals struct {

@@ -98,7 +98,7 @@ func (c *captures) toFiles(o CaptureOptions) (extension, error) {
 		},
 		report: func(s *control.Status) {
 			if t := recorder.Totals(); t.Dropped > 0 || t.Problem != "" {
-				s.Degraded = append(s.Degraded, fmt.Sprintf("the capture to %s has dropped %d messages: %s", o.Path, t.Dropped, t.Reason()))
+				s.Degraded = append(s.Degraded, fmt.Sprintf("the capture to %s is incomplete (%d messages dropped): %s", o.Path, t.Dropped, t.Reason()))
 			}
 		},
 		close: func() {

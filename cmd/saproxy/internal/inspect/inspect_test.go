@@ -90,6 +90,17 @@ func TestEachQueryCountsOnceInBothFormats(t *testing.T) {
 	}
 }
 
+// These files were written by the first release's daemon. The marks in them must keep their meaning.
+func TestDaemonFixtures(t *testing.T) {
+	_, _, s := inspect(readFile(t, "testdata/daemon.pcap"), proxy.DefaultConfig())
+	expect(t, s.Clients.Requesters.Top, []Rank{{"LID 2 api", 8}})
+	expect(t, []uint64{s.Clients.Answered, s.Upstream.Answered, s.Predicted.Hits}, []uint64{8, 10, 2})
+	lines, _, _ := inspect(readFile(t, "testdata/daemon.pcapng"), proxy.DefaultConfig())
+	if last := lines[len(lines)-1]; !strings.Contains(last, " sim api 2 > 2 ") || !strings.Contains(last, " ok forwarded ") {
+		t.Error(last)
+	}
+}
+
 // The comments of a hex file hold what saquery printed for it.
 func TestRecordedMADs(t *testing.T) {
 	paths, _ := filepath.Glob(root + "testdata/mads/*.hex")

@@ -20,18 +20,20 @@ var dumpPackets = flag.Int("dump.packets", 1_000_000, "packets in BenchmarkDump'
 
 // BenchmarkDump times dump and tshark on one file, each printing a line a message to
 // nowhere, and compares dump's peak memory there with that on a file ten times as long.
+// The JSON and the summary are held against the same plain lines of tshark.
 func BenchmarkDump(b *testing.B) {
 	needTshark(b)
 	saproxy, small, large := lab.Binary(b), writeStorm(b, *dumpPackets), writeStorm(b, 10**dumpPackets)
 	packets := float64(*dumpPackets)
-	tshark, tsharkPeak := measure(b, "tshark", "-n", "-r", small)
+	tshark, tsharkCPU, tsharkPeak := measure(b, "tshark", "-n", "-r", small)
 	for _, mode := range []struct{ name, flag string }{{"lines", "--json=false"}, {"json", "--json"}, {"summary", "--summary"}} {
 		b.Run(mode.name, func(b *testing.B) {
 			for b.Loop() {
-				took, peak := measure(b, saproxy, "dump", mode.flag, small)
-				tookLarge, peakLarge := measure(b, saproxy, "dump", mode.flag, large)
+				took, cpu, peak := measure(b, saproxy, "dump", mode.flag, small)
+				tookLarge, _, peakLarge := measure(b, saproxy, "dump", mode.flag, large)
 				b.ReportMetric(0, "ns/op")
 				b.ReportMetric(tshark/took, "x-tshark")
+				b.ReportMetric(tsharkCPU/cpu, "x-tshark-cpu")
 				b.ReportMetric(packets/took, "packets/s")
 				b.ReportMetric(10*packets/tookLarge, "packets/s-10x")
 				b.ReportMetric(peak, "MiB")
@@ -43,9 +45,9 @@ func BenchmarkDump(b *testing.B) {
 	}
 }
 
-// measure runs a program, and returns its seconds and its peak resident MiB. That is read
-// from /proc, because getrusage would count what this process had at the fork.
-func measure(b *testing.B, name string, args ...string) (seconds, peak float64) {
+// measure runs a program, and returns its elapsed and CPU seconds and its peak resident MiB.
+// That is read from /proc, because getrusage would count what this process had at the fork.
+func measure(b *testing.B, name string, args ...string) (seconds, cpu, peak float64) {
 	cmd, start := exec.Command(name, args...), time.Now()
 	check(b, cmd.Start())
 	done := make(chan error)
@@ -54,7 +56,7 @@ func measure(b *testing.B, name string, args ...string) (seconds, peak float64) 
 		select {
 		case err := <-done:
 			check(b, err)
-			return time.Since(start).Seconds(), peak
+			return time.Since(start).Seconds(), (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(), peak
 		case <-tick:
 			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
 			if _, rest, ok := strings.Cut(string(status), "VmHWM:"); ok {
