@@ -94,7 +94,8 @@ func (e *examination) checkSteering(c check, info port.Info) Finding {
 	if held, _ := e.records.Held(c.port); held || e.daemonHas("steer", c.port) {
 		return c.ok("steered by a running daemon")
 	}
-	return c.fail("the port was left steered: it names itself as the SM, so it has no SA", "run 'saproxy unsteer' as root")
+	return c.fail("the port names itself as the SM, and is none: it was left steered, or its own SM has stopped",
+		"run 'saproxy unsteer' as root, or start that SM again")
 }
 
 func checkSA(ctx context.Context, p port.Port, info port.Info) Finding {

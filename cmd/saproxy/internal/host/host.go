@@ -77,7 +77,7 @@ func (l Listener) String() string {
 // That is how ibacm shows, and also systemd while it holds ibacm.socket.
 func (r Root) PathListeners() []Listener {
 	const protocolRDMA, groupLS = "20", 1 << 2
-	table, _ := os.ReadFile(filepath.Join(string(r), "proc/net/netlink"))
+	table, _ := os.ReadFile(filepath.Join(string(r), "proc/self/net/netlink"))
 	var listeners []Listener
 	for line := range strings.Lines(string(table)) {
 		// sk Eth Pid Groups Rmem Wmem Dump Locks Drops Inode

@@ -52,7 +52,7 @@ func TestSMService(t *testing.T) {
 func TestIbacm(t *testing.T) {
 	r := newRoot(t,
 		"etc/systemd/system/sockets.target.wants/ibacm.socket->x",
-		`proc/net/netlink=sk Eth Pid Groups Rmem Wmem Dump Locks Drops Inode
+		`proc/self/net/netlink=sk Eth Pid Groups Rmem Wmem Dump Locks Drops Inode
 0 20 0 00000000 0 0 0 2 0 10
 0 0 1 00000004 0 0 0 2 0 11
 0 20 7 00000002 0 0 0 2 0 12

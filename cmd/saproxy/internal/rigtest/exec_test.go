@@ -163,6 +163,13 @@ func TestExecKeepsTheProgramItself(t *testing.T) {
 		})
 	}
 
+	// What the manual says of MPI ranks in sibling user namespaces.
+	rank := strings.TrimSpace(startShell(t, asUser(proxied("sh")...)...).run(t, "echo $$"))
+	if out, status := try(t, asUser(proxied("readlink", "/proc/"+rank+"/fd/0")...)...); status == 0 {
+		t.Errorf("one user namespace can look into its sibling: %s", out)
+	}
+	run(t, asUser(proxied("sh", "-c", "sleep 600 & readlink /proc/$!/fd/0; seen=$?; kill $!; exit $seen")...)...)
+
 	for program, want := range map[string]int{"nonesuch": 127, "/etc/passwd": 126} {
 		if out, status := try(t, proxied(program)...); status != want || !strings.Contains(out, program) {
 			t.Errorf("%s: exit status %d, want %d\n%s", program, status, want, out)
