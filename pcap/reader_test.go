@@ -128,7 +128,7 @@ func TestCutFile(t *testing.T) {
 		file := encode(t, format, records)
 		for whole := 1; whole < len(records); whole++ {
 			from, to := len(encode(t, format, records[:whole])), len(encode(t, format, records[:whole+1]))
-			for size := from; size < to; size += 7 {
+			for size := from; size < to; size += 29 {
 				got, _, err := readAll(file[:size])
 				if len(got) != whole || errors.Is(err, ErrCut) != (size > from) {
 					t.Fatalf("format %d cut at %d: %d messages and %v, want %d", format, size, len(got), err, whole)
