@@ -164,6 +164,20 @@ func TestAnIdleProxyCostsTheSANothing(t *testing.T) {
 	})
 }
 
+func TestAQuietEngineStopsPollingButReadsThePortBeforeItAnswers(t *testing.T) {
+	onFabric(t, setup{engine: func(c *Config) { c.Notices.Heartbeat = time.Hour }}, func(t *testing.T, n *node) {
+		req := n.path(ipoibMask, 1)
+		n.check(req)
+		pass(portQuiet + portPoll)
+		n.fabric.Failover()
+		n.fabric.SetLink(slowLink, 1)
+		if cost := n.cost(func() { pass(time.Minute) }); cost != 0 {
+			t.Errorf("it went on polling, and sent the new SM %d queries", cost)
+		}
+		n.check(req)
+	})
+}
+
 func TestWithoutASubscriptionTheShortTTLApplies(t *testing.T) {
 	onFabric(t, setup{before: func(f *sim.Fabric) { f.Port(0).Register(nil, mad.Report) }}, func(t *testing.T, n *node) {
 		n.check(n.path(ipoibMask, 1))

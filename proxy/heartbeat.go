@@ -31,12 +31,14 @@ func (e *Engine) beatPeriod() time.Duration {
 
 func (e *Engine) startHeartbeat() {
 	if !e.beat.timer.pending() {
-		e.after(&e.beat.timer, e.beatPeriod(), e.heartbeat)
-		e.usePort()
+		e.after(&e.beat.timer, e.beatPeriod(), func() { e.whenPortRead(e.heartbeat) })
 	}
 }
 
 func (e *Engine) heartbeat() {
+	if e.closed {
+		return
+	}
 	now := e.now()
 	e.tidy(now)
 	holding := e.lru.Len() > 0 || len(e.replica.tables) > 0
@@ -63,7 +65,7 @@ func (e *Engine) recovered() {
 	e.after(&e.beat.timer, soon, func() {
 		e.subs.Retry()
 		e.scheduleQoS(0)
-		e.heartbeat()
+		e.whenPortRead(e.heartbeat)
 	})
 }
 

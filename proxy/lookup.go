@@ -12,7 +12,7 @@ import (
 
 // lookup appends the response to req from what is held and fresh, or returns nil.
 func (e *Engine) lookup(dst []byte, req mad.Message, d *policy.Decision, now cache.Time) (mad.Message, Outcome) {
-	if d.Action != policy.Cache {
+	if d.Action != policy.Cache || !e.usePort(now) {
 		return nil, 0
 	}
 	var p plan

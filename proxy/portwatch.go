@@ -11,7 +11,8 @@ import (
 )
 
 // The kernel has no event for a port's state that a static binary can wait on, so it is
-// polled, but only while that matters: an idle engine never wakes.
+// polled, but only while queries come: a node that computes should not be woken. After a
+// quiet time, the next query or heartbeat waits for one reading.
 const (
 	portPoll  = time.Second
 	portQuiet = 10 * time.Second // without a query, before polling may stop
@@ -28,27 +29,30 @@ type portWatch struct {
 	err     error
 }
 
-// usePort keeps the port watched, and reports whether Engine.info is up to date. If not,
-// watch.gate will open as soon as it is.
-func (e *Engine) usePort() bool {
-	e.watch.lastUse = e.now()
-	if e.watch.idle {
-		select {
-		case e.watch.kick <- struct{}{}:
-		default:
-		}
-	}
+// usePort keeps the port watched for a while, and reports whether Engine.info is up to date.
+func (e *Engine) usePort(now cache.Time) bool {
+	e.watch.lastUse = now
 	return !e.watch.idle
+}
+
+// whenPortRead runs f once Engine.info is up to date, which may be at once.
+func (e *Engine) whenPortRead(f func()) {
+	if !e.watch.idle {
+		f()
+		return
+	}
+	e.watch.gate.wait(e.now(), f)
+	select {
+	case e.watch.kick <- struct{}{}:
+	default:
+	}
 }
 
 // awaitPort waits until Engine.info is up to date. It takes the lock itself.
 func (e *Engine) awaitPort(ctx context.Context) error {
 	return e.await(ctx, func(done func(error)) {
-		if e.usePort() {
-			done(nil)
-		} else {
-			e.watch.gate.wait(e.now(), func() { done(nil) })
-		}
+		e.usePort(e.now())
+		e.whenPortRead(func() { done(nil) })
 	})
 }
 
@@ -66,9 +70,10 @@ func (e *Engine) watchPort() {
 		e.readPort()
 		e.locked(func() {
 			w := &e.watch
-			w.idle = !e.beat.timer.pending() && len(w.gate.waiting) == 0 && e.now()-w.lastUse >= portQuiet
-			if !w.idle {
-				w.gate.open()
+			w.idle = false
+			w.gate.open()
+			_, subscribers, _ := e.subs.Counts() // they must hear from a new SM soon
+			if w.idle = subscribers == 0 && e.now()-w.lastUse >= portQuiet; !w.idle {
 				poll.Reset(portPoll)
 			}
 		})

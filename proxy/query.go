@@ -88,8 +88,8 @@ func (e *Engine) dispatch(q *query) {
 		e.fail(q, port.ErrClosed)
 		return
 	}
-	if !e.usePort() {
-		e.watch.gate.wait(e.now(), func() { e.dispatch(q) })
+	if !e.usePort(e.now()) {
+		e.whenPortRead(func() { e.dispatch(q) })
 		return
 	}
 	// The SA judges partitions by the sender, and would take a stranger for this port.
