@@ -51,7 +51,8 @@ func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, r
 	}
 	from := port.Addr{LID: mad.LID(e.lid.Load()), QP: port.GSIQP}
 	call := e.tapAsk(client, from, req)
-	d := e.decide(client, req)
+	var d policy.Decision
+	e.decide(&d, client, req)
 	switch {
 	case d.Action == policy.Deny:
 	case source == FromCache:
@@ -66,7 +67,7 @@ func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, r
 		if resp, outcome := e.lookup(nil, req, &d, now); resp != nil {
 			e.count.answered(client, outcome)
 			e.mu.Unlock()
-			e.tapAnswer(call, client, from, resp, outcome, d.Rule)
+			e.tapReply(call, client, &from, resp, outcome, d.Rule)
 			return resp, nil
 		}
 	}

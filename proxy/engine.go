@@ -146,11 +146,11 @@ func (e *Engine) SetPolicy(p policy.Policy) {
 	e.policy.Store(&p)
 }
 
-func (e *Engine) decide(client policy.Client, req mad.Message) policy.Decision {
+// decide leaves d as it is where there is no policy. It needs no lock.
+func (e *Engine) decide(d *policy.Decision, client policy.Client, req mad.Message) {
 	if p := e.policy.Load(); p != nil {
-		return (*p).Decide(policy.Query{Client: client, Port: e.name, Request: req})
+		*d = (*p).Decide(policy.Query{Client: client, Port: e.name, Request: req})
 	}
-	return policy.Decision{}
 }
 
 func (e *Engine) now() cache.Time { return time.Since(e.start) }
@@ -170,9 +170,9 @@ type agentSlot struct{ atomic.Pointer[port.Agent] }
 
 func (s *agentSlot) held() bool { return s.Load() != nil }
 
-func (s *agentSlot) send(m mad.Message, to port.Addr, timeout time.Duration) error {
+func (s *agentSlot) send(m mad.Message, to *port.Addr, timeout time.Duration) error {
 	if a := s.Load(); a != nil {
-		return (*a).Send(m, to, timeout)
+		return (*a).Send(m, *to, timeout)
 	}
 	return port.ErrClosed
 }

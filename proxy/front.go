@@ -27,22 +27,23 @@ func (e *Engine) claimSA(info port.Info) error {
 	return nil
 }
 
-// serve takes the MADs of clients. A hit takes the lock once, and allocates nothing.
+// serve takes the MADs of clients. A hit takes the lock once, and allocates nothing. It
+// passes addresses and decisions by pointer, as copying them would show in its time.
 func (e *Engine) serve(p port.Packet) {
 	req := p.Message
-	e.tapClient(policy.MAD, p.From, req)
+	e.tapClient(&p.From, req)
 	status, ok := screen(req)
 	switch {
 	case !ok:
 		e.count.drop(dropMalformed)
 		return
 	case req.Method().IsResponse():
-		e.locked(func() { e.subs.Acknowledged(req.TID(), p.From, e.info.Owns(p.From.LID)) })
+		e.acknowledged(req.TID(), p.From)
 		return
 	}
 	var d policy.Decision
 	if status == mad.StatusOK {
-		d = e.decide(policy.MAD, req)
+		e.decide(&d, policy.MAD, req)
 	}
 	now := e.now()
 
@@ -51,12 +52,16 @@ func (e *Engine) serve(p port.Packet) {
 		if resp, outcome := e.lookup(e.buffer[:0], req, &d, now); resp != nil {
 			e.count.answered(policy.MAD, outcome)
 			e.mu.Unlock()
-			e.reply(resp, p.From, outcome, d.Rule)
+			e.reply(resp, &p.From, outcome, d.Rule)
 			return
 		}
 	}
 	defer e.mu.Unlock()
 	e.admit(&query{req: req, client: policy.MAD, from: p.From, decision: d, refusal: status})
+}
+
+func (e *Engine) acknowledged(tid mad.TID, from port.Addr) {
+	e.locked(func() { e.subs.Acknowledged(tid, from, e.info.Owns(from.LID)) })
 }
 
 // screen returns the status that a MAD has earned by its headers alone, and whether it
@@ -79,8 +84,8 @@ func screen(m mad.Message) (mad.Status, bool) {
 }
 
 // reply sends a response back the way that its request came. It needs no lock.
-func (e *Engine) reply(resp mad.Message, to port.Addr, outcome Outcome, rule string) {
-	e.tapReply(policy.MAD, to, resp, outcome, rule)
+func (e *Engine) reply(resp mad.Message, to *port.Addr, outcome Outcome, rule string) {
+	e.tapReply(0, policy.MAD, to, resp, outcome, rule)
 	if err := e.server.send(resp, to, 0); err != nil {
 		e.count.drop(dropSendFailed)
 		e.log.Debug("cannot send a reply", "lid", to.LID, "error", err)
@@ -89,8 +94,8 @@ func (e *Engine) reply(resp mad.Message, to port.Addr, outcome Outcome, rule str
 
 // sendReport needs no lock. A failure counts as a lost packet, which the sender retries.
 func (e *Engine) sendReport(m mad.Message, to port.Addr, timeout time.Duration) {
-	e.tapReply(policy.MAD, to, m, OutcomeSubscription, "")
-	if e.server.send(m, to, timeout) != nil {
+	e.tapReply(0, policy.MAD, &to, m, OutcomeSubscription, "")
+	if e.server.send(m, &to, timeout) != nil {
 		e.count.drop(dropSendFailed)
 	}
 }

@@ -142,7 +142,8 @@ func (e *Engine) usualTable(u usualTable) (*table, string) {
 	}
 	path := mad.PathRecord{ServiceID: cmTCP, SGID: e.info.GID, DGID: e.info.GID, Reversible: true, NumbPath: 1, PKey: pkey}
 	req := mad.NewRequest(mad.Get, mad.AttrPathRecord, u.mask, path.Append(nil))
-	d := e.decide(u.client, req)
+	var d policy.Decision
+	e.decide(&d, u.client, req)
 	var p plan
 	p.set(req, &d, e.fabric.qos, e.info.LMC)
 	shape, ok := p.key.Shape()

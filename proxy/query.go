@@ -139,10 +139,10 @@ func (e *Engine) finishWith(q *query, r sa.Reply, outcome Outcome) {
 	e.release(q)
 	e.count.answered(q.client, outcome)
 	if q.done == nil {
-		e.reply(r.Message, q.from, outcome, q.decision.Rule)
+		e.reply(r.Message, &q.from, outcome, q.decision.Rule)
 		return
 	}
-	e.tapAnswer(q.call, q.client, q.from, r.Message, outcome, q.decision.Rule)
+	e.tapReply(q.call, q.client, &q.from, r.Message, outcome, q.decision.Rule)
 	res := result{resp: r.Message}
 	if r.Cut {
 		res.err = sa.ErrCut

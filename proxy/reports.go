@@ -110,7 +110,7 @@ func (e *Engine) receiveReport(p port.Packet) {
 		}
 		ack := m.AppendError(nil, mad.StatusOK)
 		e.tapSA(true, p.From, ack)
-		if e.reports.agent.send(ack, p.From, 0) != nil {
+		if e.reports.agent.send(ack, &p.From, 0) != nil {
 			e.count.drop(dropSendFailed)
 		}
 	})

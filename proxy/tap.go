@@ -33,14 +33,10 @@ func (e *Engine) SetTap(tap func(Event)) {
 	e.tap.Store(&tap)
 }
 
-func (e *Engine) tapClient(client policy.Client, from port.Addr, m mad.Message) {
+func (e *Engine) tapClient(from *port.Addr, m mad.Message) {
 	if tap := e.tap.Load(); tap != nil {
-		e.tell(*tap, Event{Client: client, Peer: from, Message: m})
+		e.tell(*tap, Event{Client: policy.MAD, Peer: *from, Message: m})
 	}
-}
-
-func (e *Engine) tapReply(client policy.Client, to port.Addr, m mad.Message, outcome Outcome, rule string) {
-	e.tapAnswer(0, client, to, m, outcome, rule)
 }
 
 // tapAsk returns the call's number, which is 0 without a tap.
@@ -52,9 +48,9 @@ func (e *Engine) tapAsk(client policy.Client, from port.Addr, m mad.Message) (ca
 	return call
 }
 
-func (e *Engine) tapAnswer(call uint32, client policy.Client, to port.Addr, m mad.Message, outcome Outcome, rule string) {
+func (e *Engine) tapReply(call uint32, client policy.Client, to *port.Addr, m mad.Message, outcome Outcome, rule string) {
 	if tap := e.tap.Load(); tap != nil {
-		e.tell(*tap, Event{Sent: true, Client: client, Peer: to, Message: m, Outcome: outcome, Rule: rule, Call: call})
+		e.tell(*tap, Event{Sent: true, Client: client, Peer: *to, Message: m, Outcome: outcome, Rule: rule, Call: call})
 	}
 }
 
