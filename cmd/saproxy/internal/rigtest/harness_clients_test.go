@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -89,6 +90,13 @@ const (
 // as rdma_resolve_route does. It needs startIPoIB. The error is the kernel's verdict.
 func resolveRoute(t *testing.T, to node, tcpPort uint16) (mad.PathRecord, error) {
 	t.Helper()
+	path, _, err := timeRoute(t, to, tcpPort)
+	return path, err
+}
+
+// timeRoute is resolveRoute, and also returns how long the route took after the address.
+func timeRoute(t *testing.T, to node, tcpPort uint16) (mad.PathRecord, time.Duration, error) {
+	t.Helper()
 	fd := must(unix.Open("/dev/infiniband/rdma_cm", unix.O_RDWR|unix.O_CLOEXEC, 0))(t)
 	defer unix.Close(fd)
 
@@ -125,14 +133,17 @@ func resolveRoute(t *testing.T, to node, tcpPort uint16) (mad.PathRecord, error)
 	id := native.Uint32(out[:])
 	call(cmResolveIP, sockaddr(local.ip(), 0), sockaddr(to.ip(), tcpPort), id, uint32(cmTimeoutMS))
 	if err := event(); err != nil {
-		return mad.PathRecord{}, err
+		return mad.PathRecord{}, 0, err
 	}
+	began := time.Now()
 	call(cmResolveRoute, id, uint32(cmTimeoutMS))
 	if err := event(); err != nil {
-		return mad.PathRecord{}, err
+		return mad.PathRecord{}, 0, err
 	}
+	took := time.Since(began)
 	call(cmQuery, response, id, uint32(cmQueryPath))
-	return mad.ParsePathRecord(out[16:])
+	path, err := mad.ParsePathRecord(out[16:])
+	return path, took, err
 }
 
 func sockaddr(ip netip.Addr, port uint16) (b [unix.SizeofSockaddrInet6]byte) {

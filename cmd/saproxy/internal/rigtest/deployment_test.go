@@ -1,0 +1,81 @@
+//go:build rig
+
+package rigtest
+
+import (
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy"
+)
+
+// TestDeployment follows docs/deployment.md, with the unit's commands in place of systemctl.
+// The rig's host has the whole subnet's ports, so those commands name one.
+func TestDeployment(t *testing.T) {
+	const (
+		config = "/etc/saproxy/saproxy.toml"
+		prolog = "timeout 20 /usr/bin/saproxy preload --only rdma_cm >/dev/null 2>&1\nexit 0"
+	)
+	sh := func(script string, wants ...string) {
+		t.Helper()
+		contains(t, run(t, "sh", "-c", script), wants...)
+	}
+	startUnit := func(args ...string) *daemon {
+		d := &daemon{process: start(t, exec.Command("saproxy", append([]string{"run", "--port", local.port()}, args...)...))}
+		d.waitReady(t)
+		return d
+	}
+	expectLookup := func(wantAtSA int) {
+		t.Helper()
+		wire(t)
+		must(resolveRoute(t, peer, 1000))(t)
+		if n := len(pathQueries(t)); n != wantAtSA {
+			t.Errorf("a lookup put %d path queries on the wire, want %d", n, wantAtSA)
+		}
+	}
+	newSubnet(t, smOptions{})
+	startIPoIB(t, peer)
+	pinNeighbour(t, peer)
+	run(t, "mkdir", "-p", "/etc/saproxy")
+	t.Cleanup(func() { os.RemoveAll("/etc/saproxy") })
+	// A heartbeat's rechecks would count as lookups.
+	const settings = "[notices]\nheartbeat = \"1h\"\n"
+	writeFile(t, config, settings)
+
+	sh("saproxy doctor --port sib1", "0 failed")
+	sh(prolog) // must not drain a node whose daemon is down
+	d := startUnit()
+	sh("saproxy status", "sib1:1", "active", "kernel")
+
+	sh(prolog)
+	expectLookup(0)
+	sh("saproxy exec -- saquery -C sib1 --src-to-dst 2:3", "PathRecord dump")
+	if d.answered(t, policy.MAD, proxy.OutcomeMiss) != 1 {
+		t.Error("saquery did not ask the daemon")
+	}
+	sh("saproxy status", "1 table")
+
+	d.stop(t)
+	d = startUnit("--steer")
+	waitSteered(t)
+	sh("saquery -C sib1 --src-to-dst 2:3", "PathRecord dump")
+	sh("saproxy status", "steer")
+	sh(prolog)
+	expectLookup(0)
+
+	writeFile(t, config, settings+"[[rule]]\nname = \"pass-through\"\naction = \"forward\"\n")
+	sh("saproxy reload", "1 rule")
+	sh(prolog)
+	expectLookup(1)
+	expectLookup(1)
+
+	d.stop(t)
+	sh("saproxy unsteer", "No port was left steered")
+	if local.smLID(t) != smNode.lid(t) {
+		t.Error("the port does not point at the SM")
+	}
+	ping(t, peer)
+	expectLookup(1)
+}
