@@ -218,6 +218,23 @@ func TestAnOutageIsBridgedUpToServeStale(t *testing.T) {
 	})
 }
 
+func TestServeStaleEndsOnTimeBetweenHeartbeats(t *testing.T) {
+	onFabric(t, setup{before: func(f *sim.Fabric) { f.SetQoS(true) }, engine: func(c *Config) { c.Notices.Heartbeat = time.Hour }}, func(t *testing.T, n *node) {
+		n.mustPreload("ipoib")
+		reqs := []mad.Message{n.path(ipoibMask, 1), n.path(lidsMask, 1)}
+		n.checkEach(reqs...)
+		n.fabric.SetFaults(sim.Faults{Silent: true})
+		pass(20*time.Minute - time.Second)
+		n.checkEach(reqs...)
+		pass(time.Second)
+		for _, req := range reqs {
+			if _, err := n.send(req); err == nil {
+				t.Errorf("mask %v was served past serve_stale", req.Mask())
+			}
+		}
+	})
+}
+
 func TestASlowSAsExpiredPathsAreServedButNotInvalidatedOnes(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
 		reqs := n.paths(ipoibMask, 1, 3)

@@ -32,6 +32,7 @@ func TestAColdLaunchCostsAboutOneTable(t *testing.T) {
 		"from the top": func(n *node, reqs []mad.Message) { slices.Reverse(reqs); n.checkEach(reqs...) },
 	} {
 		onFabric(t, largeFabric(), func(t *testing.T, n *node) {
+			n.locked(func() { n.budget = budget{} }) // as if the SM had a low LID
 			reqs := append(n.paths(cmMask, 1, 2001), n.paths(cmMask, 1, 2001)...)
 			if cost := n.cost(func() { lookups(n, reqs) }); cost > 100 || n.Status().Tables != 1 {
 				t.Errorf("%s: %d transactions and %d tables", name, cost, n.Status().Tables)
@@ -43,6 +44,7 @@ func TestAColdLaunchCostsAboutOneTable(t *testing.T) {
 func TestASmallJobOnALargeFabricFetchesNoTable(t *testing.T) {
 	for _, first := range []int{1, 1000} {
 		onFabric(t, largeFabric(), func(t *testing.T, n *node) {
+			n.locked(func() { n.budget = budget{} }) // as if the SM had a low LID
 			n.checkAtOnce(n.paths(cmMask, first, first+16)...)
 			if records := n.fabric.Stats().Records; records > 30 {
 				t.Errorf("16 peers from %d on cost %d records", first, records)
