@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -112,10 +113,15 @@ func notifyOnRun(cmd *cobra.Command, begin func()) {
 	}
 }
 
+// signalEcho is how long a signal may come again without meaning more: timeout(1) and
+// others send it to the program, and then to its whole process group.
+const signalEcho = 500 * time.Millisecond
+
 // interruptible returns a context that ends at SIGINT or SIGTERM. A second signal ends
 // the program.
 func interruptible(cmd *cobra.Command) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
+	signalled, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	ctx, cancel := context.WithCancel(signalled)
+	context.AfterFunc(ctx, func() { time.AfterFunc(signalEcho, stop) })
+	return ctx, cancel
 }
