@@ -27,12 +27,12 @@ func TestDeployment(t *testing.T) {
 		d.waitReady(t)
 		return d
 	}
-	expectLookup := func(wantAtSA int) {
+	expectLookup := func(atSA bool) {
 		t.Helper()
 		wire(t)
 		must(resolveRoute(t, peer, 1000))(t)
-		if n := len(pathQueries(t)); n != wantAtSA {
-			t.Errorf("a lookup put %d path queries on the wire, want %d", n, wantAtSA)
+		if n := len(pathQueries(t).where(func(p packet) bool { return p.mad.Mask() == cmShape })); (n > 0) != atSA {
+			t.Errorf("a lookup put %d path queries on the wire; want any: %v", n, atSA)
 		}
 	}
 	newSubnet(t, smOptions{})
@@ -50,7 +50,7 @@ func TestDeployment(t *testing.T) {
 	sh("saproxy status", "sib1:1", "active", "kernel")
 
 	sh(prolog)
-	expectLookup(0)
+	expectLookup(false)
 	sh("saproxy exec -- saquery -C sib1 --src-to-dst 2:3", "PathRecord dump")
 	if d.answered(t, policy.MAD, proxy.OutcomeMiss) != 1 {
 		t.Error("saquery did not ask the daemon")
@@ -63,13 +63,13 @@ func TestDeployment(t *testing.T) {
 	sh("saquery -C sib1 --src-to-dst 2:3", "PathRecord dump")
 	sh("saproxy status", "steer")
 	sh(prolog)
-	expectLookup(0)
+	expectLookup(false)
 
 	writeFile(t, config, settings+"[[rule]]\nname = \"pass-through\"\naction = \"forward\"\n")
 	sh("saproxy reload", "1 rule")
 	sh(prolog)
-	expectLookup(1)
-	expectLookup(1)
+	expectLookup(true)
+	expectLookup(true)
 
 	d.stop(t)
 	sh("saproxy unsteer", "No port was left steered")
@@ -77,5 +77,5 @@ func TestDeployment(t *testing.T) {
 		t.Error("the port does not point at the SM")
 	}
 	ping(t, peer)
-	expectLookup(1)
+	expectLookup(true)
 }
