@@ -41,6 +41,40 @@ func (e *Engine) AskFrom(ctx context.Context, source Source, req mad.Message) (m
 	return e.ask(ctx, policy.API, source, req)
 }
 
+// TryAsk is Ask for a caller that must not wait. It returns nil unless req is a hit, and
+// then it has counted nothing, so that Ask can follow.
+func (e *Engine) TryAsk(client policy.Client, req mad.Message) mad.Message {
+	status, ok := screen(req)
+	if !ok || int(client) >= clients {
+		return nil
+	}
+	var d policy.Decision
+	e.decide(&d, client, req)
+	resp, outcome := e.hit(client, req, status, &d)
+	if resp != nil {
+		from := e.ownAddr()
+		e.tapReply(e.tapAsk(client, from, req), client, &from, resp, outcome, d.Rule)
+	}
+	return resp
+}
+
+func (e *Engine) ownAddr() port.Addr { return port.Addr{LID: mad.LID(e.lid.Load()), QP: port.GSIQP} }
+
+// hit answers a screened request from what is held, or returns nil. It takes the lock itself.
+func (e *Engine) hit(client policy.Client, req mad.Message, status mad.Status, d *policy.Decision) (mad.Message, Outcome) {
+	if status != mad.StatusOK {
+		return nil, 0
+	}
+	now := e.now()
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	resp, outcome := e.lookup(nil, req, d, now)
+	if resp != nil {
+		e.count.answered(client, outcome)
+	}
+	return resp, outcome
+}
+
 func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, req mad.Message) (mad.Message, error) {
 	status, ok := screen(req)
 	if !ok || req.Method().IsResponse() {
@@ -49,7 +83,7 @@ func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, r
 	} else if int(client) >= clients || source > FromCache {
 		return nil, fmt.Errorf("unknown client %v or source %d", client, source)
 	}
-	from := port.Addr{LID: mad.LID(e.lid.Load()), QP: port.GSIQP}
+	from := e.ownAddr()
 	call := e.tapAsk(client, from, req)
 	var d policy.Decision
 	e.decide(&d, client, req)
@@ -60,18 +94,12 @@ func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, r
 	case source == FromSA && d.Action == policy.Cache:
 		d.Action = policy.Refresh
 	}
-	now := e.now()
-
-	e.mu.Lock()
-	if status == mad.StatusOK {
-		if resp, outcome := e.lookup(nil, req, &d, now); resp != nil {
-			e.count.answered(client, outcome)
-			e.mu.Unlock()
-			e.tapReply(call, client, &from, resp, outcome, d.Rule)
-			return resp, nil
-		}
+	if resp, outcome := e.hit(client, req, status, &d); resp != nil {
+		e.tapReply(call, client, &from, resp, outcome, d.Rule)
+		return resp, nil
 	}
 	done := make(chan result, 1)
+	e.mu.Lock()
 	e.admit(&query{req: req, client: client, from: from, decision: d, refusal: status, heldOnly: source == FromCache, done: done, call: call})
 	e.mu.Unlock()
 	select {

@@ -200,6 +200,22 @@ func TestCallersChooseTheSourceOnlyIfAllowed(t *testing.T) {
 	})
 }
 
+func TestTryAskAnswersOnlyHits(t *testing.T) {
+	onFabric(t, setup{}, func(t *testing.T, n *node) {
+		req := n.path(ipoibMask, 1)
+		if cost := n.cost(func() { n.TryAsk(policy.IPoIB, req) }); cost != 0 || len(n.Status().Queries) != 0 {
+			t.Errorf("a miss cost %d queries, and was counted as %v", cost, n.Status().Queries)
+		}
+		if want := essence(n.check(req)); essence(n.TryAsk(policy.IPoIB, req)) != want || n.Status().Hits != 1 {
+			t.Error("a hit differs, or was not counted")
+		}
+		n.SetPolicy(always(policy.Decision{Action: policy.Deny}))
+		if n.TryAsk(policy.IPoIB, req) != nil {
+			t.Error("a denied query was answered")
+		}
+	})
+}
+
 func TestLocalQoS(t *testing.T) {
 	qos := func(f *sim.Fabric) { f.SetQoS(true, sim.QoSRule{FirstID: 100, LastID: 199, SL: 3}) }
 	onFabric(t, setup{before: qos}, func(t *testing.T, n *node) {

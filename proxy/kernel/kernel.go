@@ -26,9 +26,11 @@ const (
 	maxPending = 4096
 )
 
-// Asker answers the queries of one port, as proxy.Engine does. Ask must return soon
-// after its context ends.
+// Asker answers the queries of one port, as proxy.Engine does.
 type Asker interface {
+	// TryAsk returns the response if that takes no waiting, or else nil.
+	TryAsk(client policy.Client, request mad.Message) mad.Message
+	// Ask must return soon after its context ends.
 	Ask(ctx context.Context, client policy.Client, request mad.Message) (mad.Message, error)
 }
 
@@ -119,10 +121,23 @@ func (f *Front) handle(ctx context.Context, m message, pending chan struct{}, as
 		f.reply(m.decline(), &f.declined)
 		return
 	}
+	asker, request := askerFor(l.port), l.request()
+	if asker == nil {
+		f.reply(m.decline(), &f.declined)
+		return
+	}
+	// A goroutine and a deadline would take a hit as long again.
+	if r := asker.TryAsk(l.client(), request); r != nil {
+		f.conclude(m, r, nil)
+		return
+	}
 	select {
 	case pending <- struct{}{}:
 		go func() {
-			f.resolve(ctx, m, l, askerFor(l.port))
+			ctx, cancel := context.WithTimeout(ctx, patience)
+			defer cancel()
+			r, err := asker.Ask(ctx, l.client(), request)
+			f.conclude(m, r, err)
 			<-pending
 		}()
 	default:
@@ -130,14 +145,7 @@ func (f *Front) handle(ctx context.Context, m message, pending chan struct{}, as
 	}
 }
 
-func (f *Front) resolve(ctx context.Context, m message, l lookup, asker Asker) {
-	if asker == nil {
-		f.reply(m.decline(), &f.declined)
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	r, err := asker.Ask(ctx, l.client(), l.request())
+func (f *Front) conclude(m message, r mad.Message, err error) {
 	switch {
 	case err != nil || r.Check() != nil:
 		f.reply(m.decline(), &f.declined)

@@ -64,6 +64,14 @@ func (f askFunc) Ask(ctx context.Context, _ policy.Client, r mad.Message) (mad.M
 	return f(ctx, r)
 }
 
+// TryAsk holds only the path from the source to itself.
+func (f askFunc) TryAsk(_ policy.Client, r mad.Message) mad.Message {
+	if p, _ := mad.ParsePathRecord(r.Data()); p.DGID != source {
+		return nil
+	}
+	return r.AppendReply(nil, mad.PathRecordSize, record)
+}
+
 var record = mad.PathRecord{DGID: destination, SGID: source, DLID: 9}.Append(nil)
 
 func found(_ context.Context, r mad.Message) (mad.Message, error) {
@@ -168,9 +176,15 @@ func TestPendingLookupsAreBoundedAndDeclinedAtExit(t *testing.T) {
 		if len(k.replies) != 1 {
 			t.Fatalf("%d replies, want one for the lookup past the bound", len(k.replies))
 		}
+		<-k.replies
+		self := attribute(attrDGID, source[:])
+		k.requests <- datagram{bytes: message{op: opResolve, seq: 1 << 20, body: body("mlx5_0", useAll, self, sgid)}.bytes()}
+		if r := <-k.replies; r.seq != 1<<20 || len(r.body) == 0 {
+			t.Errorf("a hit behind all those misses got %+v", r)
+		}
 		stop()
-		if len(k.replies) != maxPending+1 {
-			t.Errorf("%d lookups were left to time out", maxPending+1-len(k.replies))
+		if len(k.replies) != maxPending {
+			t.Errorf("%d lookups were left to time out", maxPending-len(k.replies))
 		}
 	})
 }
