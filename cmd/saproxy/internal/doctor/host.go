@@ -10,6 +10,7 @@ import (
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/host"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/proxy/kernel"
 )
 
@@ -36,10 +37,11 @@ func checkDevices(names []string, err error) Finding {
 	return c.ok("%s", strings.Join(names, ", "))
 }
 
-// daemonHas reports whether the daemon has a way in on the port, or with no name, on any.
+// daemonHas reports whether the daemon has a way in on the port, or with no name, on any
+// of this host's own.
 func (e *examination) daemonHas(way, portName string) bool {
 	return e.daemon != nil && slices.ContainsFunc(e.daemon.Ports, func(p control.PortStatus) bool {
-		return (portName == "" || p.Name == portName) && slices.Contains(p.WaysIn, way)
+		return (portName == "" && ports.KindOf(p.Name) == ports.Umad || p.Name == portName) && slices.Contains(p.WaysIn, way)
 	})
 }
 
