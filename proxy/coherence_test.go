@@ -178,6 +178,20 @@ func TestAQuietEngineStopsPollingButReadsThePortBeforeItAnswers(t *testing.T) {
 	})
 }
 
+func TestAQuietEngineFindsANewSMByItsHeartbeat(t *testing.T) {
+	onFabric(t, setup{}, func(t *testing.T, n *node) {
+		n.check(n.path(ipoibMask, 1))
+		pass(portQuiet + portPoll)
+		n.fabric.Failover()
+		pass(31 * time.Second)
+		n.locked(func() { // Status would read the port
+			if n.info.SMLID != n.fabric.LID(n.fabric.SM()) || n.lru.Len() != 0 {
+				t.Errorf("SM LID %d, %d entries", n.info.SMLID, n.lru.Len())
+			}
+		})
+	})
+}
+
 func TestWithoutASubscriptionTheShortTTLApplies(t *testing.T) {
 	onFabric(t, setup{before: func(f *sim.Fabric) { f.Port(0).Register(nil, mad.Report) }}, func(t *testing.T, n *node) {
 		n.check(n.path(ipoibMask, 1))

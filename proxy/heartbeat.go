@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/proxy/internal/cache"
+	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
@@ -31,7 +32,13 @@ func (e *Engine) beatPeriod() time.Duration {
 
 func (e *Engine) startHeartbeat() {
 	if !e.beat.timer.pending() {
-		e.after(&e.beat.timer, e.beatPeriod(), func() { e.whenPortRead(e.heartbeat) })
+		e.after(&e.beat.timer, e.beatPeriod(), func() {
+			if e.fabric.silent || e.info.State != port.Active { // the SM may be elsewhere by now
+				e.whenPortRead(e.heartbeat)
+			} else {
+				e.heartbeat()
+			}
+		})
 	}
 }
 
@@ -65,7 +72,7 @@ func (e *Engine) recovered() {
 	e.after(&e.beat.timer, soon, func() {
 		e.subs.Retry()
 		e.scheduleQoS(0)
-		e.whenPortRead(e.heartbeat)
+		e.heartbeat()
 	})
 }
 

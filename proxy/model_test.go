@@ -191,7 +191,7 @@ func (m *model) change() {
 		f.Failover()
 		m.outage()
 		// A handover back before the port was read leaves the SM LID as it was.
-		if last := len(m.deadline) - 1; last >= 0 && now.Before(m.deadline[last].from.Add(modelBeat*5/4)) {
+		if last := len(m.deadline) - 1; last >= 0 && now.Before(m.deadline[last].from.Add(modelBeat*5/2+modelRetries)) {
 			m.deadline = m.deadline[:last]
 		} else {
 			m.deadline = append(m.deadline, deadline{change: now, from: now.Add(modelSweep + portPoll + time.Millisecond)})

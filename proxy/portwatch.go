@@ -12,7 +12,7 @@ import (
 
 // The kernel has no event for a port's state that a static binary can wait on, so it is
 // polled, but only while queries come: a node that computes should not be woken. After a
-// quiet time, the next query or heartbeat waits for one reading.
+// quiet time, the next query waits for one reading, as does a heartbeat after a failed one.
 const (
 	portPoll  = time.Second
 	portQuiet = 10 * time.Second // without a query, before polling may stop

@@ -67,6 +67,7 @@ func (c *client) ask(kind controlType, data [64]byte) ([64]byte, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.control.SetDeadline(time.Now().Add(controlTimeout))
+	defer c.control.SetDeadline(time.Time{}) // or it would wake an idle daemon
 	if _, err := c.control.Write(control{client: c.number, kind: kind, data: data}.encode()); err != nil {
 		return data, cause(err)
 	}

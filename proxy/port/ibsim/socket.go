@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,8 +16,8 @@ const maxBacklog = 16384
 
 // dataSocket carries packets to and from ibsim.
 //
-// Its reader blocks in the kernel instead of using Go's poller, which would add two
-// system calls to each packet, and wake again whenever ibsim takes one. Sending never
+// Under load its reader blocks in the kernel instead of using Go's poller, which would add
+// two system calls to each packet, and wake again whenever ibsim takes one. Sending never
 // blocks: ibsim spins while a client's socket is full, so a reader that waited to send
 // would stall the fabric for good.
 type dataSocket struct {
@@ -49,10 +50,15 @@ func (s *dataSocket) connect(name string) error {
 func (s *dataSocket) read(f func([]byte)) {
 	defer s.close()
 	buf := make([]byte, packetSize+1)
+	var pace pace
 	for {
+		if !pace.busy() {
+			awaitInput(s.fd)
+		}
 		n, err := unix.Read(s.fd, buf)
 		switch {
 		case n > 0:
+			pace.note(time.Now())
 			f(buf[:n])
 		case err != unix.EINTR:
 			return

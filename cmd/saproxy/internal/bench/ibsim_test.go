@@ -19,10 +19,10 @@ import (
 )
 
 // Each benchmark here is one comparison of fixed length, so give -benchtime 1x.
-var turn = flag.Duration("turn", time.Second, "how long each contender is loaded at a time")
+var turn = flag.Duration("turn", 250*time.Millisecond, "how long each contender is loaded at a time")
 
 const (
-	rounds = 7
+	rounds = 41
 	hosts  = 64
 )
 

@@ -19,12 +19,12 @@ func BenchmarkIdle(b *testing.B) {
 	_, target, warm := contenders(b, l, 2, "")
 	warmUp(b, target)
 	pids := map[string]int{"empty": status(b, empty).PID, "warm": status(b, warm).PID}
-	time.Sleep(12 * *turn) // an engine watches its port for 10 s after its start
+	time.Sleep(12 * time.Second) // an engine watches its port for 10 s after its start
 
 	sleeps := func(pid int) float64 {
 		return procSum(b, fmt.Sprintf("/proc/%d/task/*/status", pid), "voluntary_ctxt_switches")
 	}
-	window := 20 * *turn
+	const window = time.Minute // several heartbeats, and two looks for devices
 	for b.Loop() {
 		before := map[string]float64{}
 		for name, pid := range pids {

@@ -76,6 +76,7 @@ type daemon struct {
 	started    time.Time
 	control    *control.Server
 	extensions []extension
+	portFailed chan struct{}
 
 	// changing is held while engines come and go, or are reloaded or attached to. That
 	// may wait for the SA, so readers take only mu. Writers take both, changing first.
@@ -99,7 +100,7 @@ func Run(ctx context.Context, opts Options, cfg config.Config) error {
 }
 
 func start(opts Options, cfg config.Config, m machine) (*daemon, error) {
-	d := &daemon{opts: opts, cfg: cfg, latest: cfg, machine: m, log: opts.Log, started: time.Now()}
+	d := &daemon{opts: opts, cfg: cfg, latest: cfg, machine: m, log: opts.Log, started: time.Now(), portFailed: make(chan struct{}, 1)}
 	group, err := lookupGroup(cfg)
 	if err != nil {
 		return nil, err

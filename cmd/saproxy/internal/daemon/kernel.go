@@ -83,7 +83,7 @@ func (k *kernelFront) serve(ctx context.Context, front *kernel.Front) {
 		})
 	}()
 	var overruns uint64
-	for tick := time.Tick(rescanPeriod); ; {
+	for tick := time.Tick(calmPeriod); ; {
 		select {
 		case err := <-ended:
 			if err != nil {

@@ -2,14 +2,12 @@ package daemon
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
@@ -17,10 +15,6 @@ import (
 	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port"
 )
-
-// rescanPeriod is how soon a device that came or went is noticed. A port's state and LID
-// are its engine's business.
-const rescanPeriod = 5 * time.Second
 
 const noPorts = "this host has no InfiniBand port yet: load the HCA's driver, or try --port sim"
 
@@ -61,57 +55,6 @@ func (d *daemon) openPorts() error {
 		return d.slots[0].err
 	}
 	return nil
-}
-
-func (d *daemon) supervise(ctx context.Context) {
-	for tick := time.Tick(rescanPeriod); ; {
-		select {
-		case <-tick:
-			d.rescan()
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-// rescan closes the ports that have failed, and opens those that are new or back.
-func (d *daemon) rescan() {
-	d.changing.Lock()
-	defer d.changing.Unlock()
-	for _, s := range slices.Clone(d.slots) {
-		if s.engine != nil {
-			_, err := s.port.Info()
-			if err == nil {
-				continue
-			}
-			d.put(slot{spec: s.spec, name: s.name, err: err})
-			d.shut(s, d.release(s))
-		}
-		again := d.open(s.spec)
-		if again.err != nil {
-			again.name = s.name
-		}
-		d.put(again)
-	}
-	if len(d.opts.Ports) == 0 {
-		d.discover()
-	}
-}
-
-func (d *daemon) discover() {
-	names, err := d.machine.list()
-	if err != nil {
-		d.log.Warn("cannot look for ports", "error", err)
-		return
-	}
-	d.mu.Lock()
-	d.slots = slices.DeleteFunc(d.slots, func(s slot) bool { return s.engine == nil && !slices.Contains(names, s.spec) })
-	d.mu.Unlock()
-	for _, name := range names {
-		if d.index(name) < 0 {
-			d.put(d.open(name))
-		}
-	}
 }
 
 func (d *daemon) index(spec string) int {
@@ -172,7 +115,7 @@ func (d *daemon) open(spec string) slot {
 		s.note = fmt.Sprintf(`the SA agent is off, because it would keep %s from starting; [agent] mode = "on" overrides this`, service)
 		d.log.Info(s.note, "port", s.name)
 	}
-	if s.engine, err = proxy.New(p, cfg); err != nil {
+	if s.engine, err = proxy.New(watchedPort{p, d.portFailed}, cfg); err != nil {
 		p.Close()
 		return failed(err)
 	}

@@ -65,6 +65,22 @@ func TestNamedPortIsAwaitedAndNoOtherTaken(t *testing.T) {
 	f.wantPorts("a:1 active")
 }
 
+func TestAnEngineThatCannotReadItsPortAsksForARescan(t *testing.T) {
+	f := newFixture(t, "a:1")
+	p, _ := f.openDevice("a:1")
+	failed := make(chan struct{}, 1)
+	watched := watchedPort{p, failed}
+	if watched.Info(); len(failed) != 0 {
+		t.Error("a healthy port asked for one")
+	}
+	f.plug("a:1", nil)
+	for range 2 { // it never blocks
+		if _, err := watched.Info(); err == nil || len(failed) != 1 {
+			t.Errorf("a port that is gone gave %v, and asked for %d", err, len(failed))
+		}
+	}
+}
+
 func TestFailedStartLeavesNothingBehind(t *testing.T) {
 	for want, opts := range map[string]Options{
 		"does not exist":  {Ports: []string{"a:1", "c:1"}},

@@ -1,0 +1,96 @@
+package daemon
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/saproxy/saproxy/proxy/port"
+)
+
+// How soon a device that came or went is noticed. A port's state and LID are its engine's
+// business. Looking wakes the node, so it is done seldom while all is well.
+const (
+	rescanPeriod = 5 * time.Second
+	calmPeriod   = 30 * time.Second
+)
+
+// watchedPort has the devices looked at as soon as an engine cannot read its port.
+type watchedPort struct {
+	port.Port
+	failed chan<- struct{}
+}
+
+func (p watchedPort) Info() (port.Info, error) {
+	info, err := p.Port.Info()
+	if err != nil {
+		select {
+		case p.failed <- struct{}{}:
+		default:
+		}
+	}
+	return info, err
+}
+
+func (d *daemon) supervise(ctx context.Context) {
+	// The first look is soon, since a node's HCAs do not all appear at once.
+	for period := rescanPeriod; ; {
+		failed := d.portFailed
+		if period == rescanPeriod {
+			failed = nil // a port that fails as it opens must not make this spin
+		}
+		select {
+		case <-time.After(period):
+		case <-failed:
+		case <-ctx.Done():
+			return
+		}
+		before := d.snapshot()
+		d.rescan()
+		period = rescanPeriod
+		unchanged := func(a, b slot) bool { return a.engine != nil && a.engine == b.engine }
+		if len(before) > 0 && slices.EqualFunc(before, d.snapshot(), unchanged) {
+			period = calmPeriod
+		}
+	}
+}
+
+// rescan closes the ports that have failed, and opens those that are new or back.
+func (d *daemon) rescan() {
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	for _, s := range slices.Clone(d.slots) {
+		if s.engine != nil {
+			_, err := s.port.Info()
+			if err == nil {
+				continue
+			}
+			d.put(slot{spec: s.spec, name: s.name, err: err})
+			d.shut(s, d.release(s))
+		}
+		again := d.open(s.spec)
+		if again.err != nil {
+			again.name = s.name
+		}
+		d.put(again)
+	}
+	if len(d.opts.Ports) == 0 {
+		d.discover()
+	}
+}
+
+func (d *daemon) discover() {
+	names, err := d.machine.list()
+	if err != nil {
+		d.log.Warn("cannot look for ports", "error", err)
+		return
+	}
+	d.mu.Lock()
+	d.slots = slices.DeleteFunc(d.slots, func(s slot) bool { return s.engine == nil && !slices.Contains(names, s.spec) })
+	d.mu.Unlock()
+	for _, name := range names {
+		if d.index(name) < 0 {
+			d.put(d.open(name))
+		}
+	}
+}
