@@ -1,7 +1,7 @@
 GO       ?= go
 FUZZTIME ?= 30s
 
-.PHONY: build test lint test-kernel fuzz dist dist-check clean
+.PHONY: build test lint test-kernel guest-run guest-skip fuzz dist dist-check clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/saproxy ./cmd/saproxy
@@ -15,8 +15,12 @@ lint:
 	$(GO) tool staticcheck -tags rig ./...
 
 # Boots a real kernel under QEMU. testdata/rig/install gets what that needs.
+# A guest has one CPU, so two guests take half of the tests each.
 test-kernel:
-	testdata/rig/run
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync guest-run guest-skip
+
+guest-run guest-skip: guest-%:
+	testdata/rig/run -test.$* '^Test[A-K]'
 
 # go test fuzzes one target at a time.
 fuzz:

@@ -37,7 +37,9 @@ func build() (err error) {
 	if binary.dir, err = os.MkdirTemp("", "saproxy-lab"); err != nil {
 		return err
 	}
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", binary.dir, mainPackage).CombinedOutput(); err != nil {
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", binary.dir, mainPackage)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0") // as it is released
+	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, out)
 	}
 	// go test reuses a result unless a file that the test looked at has changed.
