@@ -49,9 +49,11 @@ lab:
 # The rows of docs/performance.md. ROWS is a pattern that picks some, as in ROWS=Hits.
 .PHONY: bench
 ROWS ?= .
+BENCH = $(GO) test -v -count 1 -timeout 0 -run '^$$' -bench '$(ROWS)'
 bench:
-	$(GO) test ./cmd/saproxy/internal/bench -v -count 1 -scale -run '^TestScale.*($(ROWS))' -bench '$(ROWS)' -benchtime 1x
-	$(GO) test ./proxy -run '^$$' -bench '$(if $(filter . HitPath,$(ROWS)),HitPath,^$$)' -benchmem
+	$(BENCH) -benchtime 1x ./cmd/saproxy/internal/bench -scale -run '^TestScale.*($(ROWS))'
+	$(BENCH) -benchtime 1x -p 1 ./cmd/saproxy/internal/lab ./proxy/internal/replica
+	$(BENCH) -benchmem ./proxy
 
 .PHONY: soak
 SOAK ?= 10m

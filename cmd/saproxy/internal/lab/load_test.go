@@ -101,26 +101,3 @@ func TestConcurrentLookupsCostOneQuery(t *testing.T) {
 		t.Errorf("OpenSM got %d path queries", count(asked))
 	}
 }
-
-// BenchmarkHits compares the daemon's hits with OpenSM's answers and with a bare echo,
-// which shows what ibsim itself can carry. Each has 8 queries in flight.
-func BenchmarkHits(b *testing.B) {
-	l := lab.New(b, 4)
-	l.StartSM(lab.SMConfig{})
-	l.StartDaemon(local, "")
-	serve(b, l.Port(peer), echo)
-	p := l.Port(local)
-	var took [3]time.Duration
-	const batch = 5000
-	for b.Loop() {
-		for i, h := range []lab.Host{local, smHost, peer} {
-			to, start := port.Addr{LID: l.Info(h).LID, QP: port.GSIQP}, time.Now()
-			flood(b, p, to, getPath(spare), batch, 8)
-			took[i] += time.Since(start)
-		}
-	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(b.N*batch)/took[0].Seconds(), "hits/s")
-	b.ReportMetric(float64(took[1])/float64(took[0]), "x-OpenSM")
-	b.ReportMetric(float64(took[2])/float64(took[0]), "x-echo")
-}
