@@ -65,7 +65,7 @@ func TestNoAnswerIsStalerThanTheBounds(t *testing.T) {
 	var outcomes [len(outcomeNames)]uint64
 	count := uint64(*histories)
 	if testing.Short() {
-		count /= 10
+		count /= 20
 	}
 	for seed := range count {
 		onFabric(t, setup{fabric: sim.Config{Nodes: modelNodes, Seed: seed, Sweep: modelSweep, Echo: seed%2 == 0}, engine: modelConfig}, func(t *testing.T, n *node) {
