@@ -99,7 +99,7 @@ func runBench(cmd *cobra.Command, spec string, plan bench.Plan) (benchReport, er
 		return benchReport{}, err
 	}
 	report := benchReport{
-		Port: p.Name(), Simulated: ports.KindOf(spec) != ports.Umad, Queries: len(targets[0].Queries),
+		Port: p.Name(), Simulated: !ports.IsUmad(spec), Queries: len(targets[0].Queries),
 		InFlight: plan.InFlight, Rounds: plan.Rounds, Seconds: plan.Duration.Seconds(),
 	}
 	note(fmt.Sprintf("%s: %d distinct queries, %d in flight, %d rounds of %v for each target",

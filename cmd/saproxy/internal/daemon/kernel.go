@@ -22,10 +22,8 @@ type kernelFront struct {
 	rival   string // who else does
 }
 
-func isUmad(spec string) bool { return ports.KindOf(spec) == ports.Umad }
-
 func (d *daemon) kernel() (extension, error) {
-	if !d.cfg.Kernel || len(d.opts.Ports) > 0 && !slices.ContainsFunc(d.opts.Ports, isUmad) {
+	if !d.cfg.Kernel || len(d.opts.Ports) > 0 && !slices.ContainsFunc(d.opts.Ports, ports.IsUmad) {
 		return extension{}, nil
 	}
 	// It serves from the start, declining for ports that are not open yet, so that it
@@ -76,7 +74,7 @@ func (k *kernelFront) serve(ctx context.Context, front *kernel.Front) {
 	ended := make(chan error, 1)
 	go func() {
 		ended <- front.Serve(ctx, func(name string) kernel.Asker {
-			if e := k.d.engine(name); e != nil && isUmad(name) {
+			if e := k.d.engine(name); e != nil && ports.IsUmad(name) {
 				return e
 			}
 			return nil
@@ -132,7 +130,7 @@ func (k *kernelFront) report(status *control.Status) {
 		status.Degraded = append(status.Degraded, k.rival)
 	}
 	for i := range status.Ports {
-		if p := &status.Ports[i]; isUmad(p.Name) && p.State != control.Unavailable {
+		if p := &status.Ports[i]; ports.IsUmad(p.Name) && p.State != control.Unavailable {
 			p.WaysIn = append(p.WaysIn, "kernel")
 		}
 	}

@@ -127,7 +127,7 @@ func (d *daemon) open(spec string) slot {
 
 // yieldsToSM returns the SM service for whose sake the port gets no SA agent, if any.
 func (d *daemon) yieldsToSM(spec string) string {
-	if d.cfg.Agent != config.AgentAuto || ports.KindOf(spec) != ports.Umad {
+	if d.cfg.Agent != config.AgentAuto || !ports.IsUmad(spec) {
 		return ""
 	}
 	return d.machine.smService()

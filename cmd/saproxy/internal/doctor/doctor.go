@@ -61,7 +61,7 @@ func Examine(ctx context.Context, client control.Client, names []string) Report 
 
 	var findings []Finding
 	named := len(names) > 0
-	onThisHost := !named || slices.ContainsFunc(names, isUmad)
+	onThisHost := !named || slices.ContainsFunc(names, ports.IsUmad)
 	if onThisHost {
 		findings = append(findings, e.checkModules())
 	}
@@ -76,8 +76,6 @@ func Examine(ctx context.Context, client control.Client, names []string) Report 
 	findings = append(findings, daemon)
 	return Report{!slices.ContainsFunc(findings, func(f Finding) bool { return f.Result == Fail }), findings}
 }
-
-func isUmad(name string) bool { return ports.KindOf(name) == ports.Umad }
 
 // check is the name of a check, and of the port that it concerns, if any.
 type check struct{ name, port string }

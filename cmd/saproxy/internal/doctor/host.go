@@ -41,7 +41,7 @@ func checkDevices(names []string, err error) Finding {
 // of this host's own.
 func (e *examination) daemonHas(way, portName string) bool {
 	return e.daemon != nil && slices.ContainsFunc(e.daemon.Ports, func(p control.PortStatus) bool {
-		return (portName == "" && ports.KindOf(p.Name) == ports.Umad || p.Name == portName) && slices.Contains(p.WaysIn, way)
+		return (portName == "" && ports.IsUmad(p.Name) || p.Name == portName) && slices.Contains(p.WaysIn, way)
 	})
 }
 

@@ -64,7 +64,7 @@ func (e *examination) checkPort(ctx context.Context, name string) []Finding {
 	if findings = append(findings, steering); steering.Result == OK {
 		findings = append(findings, checkSA(ctx, p, info))
 	}
-	if isUmad(name) {
+	if ports.IsUmad(name) {
 		findings = append(findings, checkLoopback(ctx, p, info))
 	}
 	if info.IsSM {

@@ -82,7 +82,7 @@ func (d *daemon) serving(ctx context.Context) (map[string]mad.LID, error) {
 	lids := map[string]mad.LID{}
 	for _, p := range status.Ports {
 		switch {
-		case ports.KindOf(p.Name) != ports.Umad:
+		case !ports.IsUmad(p.Name):
 		case p.Agent:
 			lids[p.Name] = p.LID
 		case len(p.Degraded) > 0:

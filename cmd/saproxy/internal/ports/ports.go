@@ -37,6 +37,9 @@ func KindOf(spec string) Kind {
 	return Umad
 }
 
+// IsUmad reports whether spec names a real device's port.
+func IsUmad(spec string) bool { return KindOf(spec) == Umad }
+
 // Check reports whether spec is well formed. The port need not exist.
 func Check(spec string) error {
 	kind := KindOf(spec)
