@@ -43,7 +43,7 @@ clean:
 # Runs ibsim, OpenSM and saproxy until Ctrl-C.
 .PHONY: lab
 lab:
-	@$(GO) build -o bin/lab ./cmd/saproxy/internal/lab/run
+	@$(GO) build -o bin/lab ./cmd/saproxy/internal/e2e/lab/run
 	@bin/lab
 
 # The rows of docs/performance.md. ROWS is a pattern that picks some, as in ROWS=Hits.
@@ -52,11 +52,11 @@ ROWS ?= .
 BENCH = $(GO) test -v -count 1 -timeout 0 -run '^$$' -bench '$(ROWS)'
 bench:
 	$(BENCH) -benchtime 1x ./cmd/saproxy/internal/bench -scale -run '^TestScale.*($(ROWS))'
-	$(BENCH) -benchtime 1x -p 1 ./cmd/saproxy/internal/lab ./proxy/internal/replica
+	$(BENCH) -benchtime 1x -p 1 ./cmd/saproxy/internal/e2e/lab ./proxy/internal/replica
 	$(BENCH) -benchmem ./proxy
 
 .PHONY: soak
 SOAK ?= 10m
 SEED ?= 0
 soak:
-	$(GO) test -race -v -count 1 -timeout 0 ./cmd/saproxy/internal/soak -soak $(SOAK) -seed $(SEED)
+	$(GO) test -race -v -count 1 -timeout 0 ./cmd/saproxy/internal/e2e/soak -soak $(SOAK) -seed $(SEED)

@@ -15,7 +15,7 @@ import (
 	"github.com/saproxy/saproxy/proxy/port/internal/link"
 )
 
-// The tests against a running ibsim are in cmd/saproxy/internal/lab.
+// The tests against a running ibsim are in cmd/saproxy/internal/e2e/lab.
 
 func TestOpenSaysWhatToDo(t *testing.T) {
 	socket := fmt.Sprintf("saproxy-absent-%x", rand.Uint64())

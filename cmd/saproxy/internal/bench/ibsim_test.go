@@ -13,7 +13,7 @@ import (
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/bench"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/lab"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/lab"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
 	"github.com/saproxy/saproxy/mad"
 )
 

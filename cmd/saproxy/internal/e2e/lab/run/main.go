@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/lab"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
 )
 
 const (

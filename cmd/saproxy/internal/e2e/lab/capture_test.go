@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/lab"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
 )
 
 func needTshark(t testing.TB) {

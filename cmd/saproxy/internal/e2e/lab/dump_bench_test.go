@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/lab"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/pcap"
 )

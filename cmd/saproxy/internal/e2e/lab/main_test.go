@@ -4,7 +4,7 @@ import (
 	"context"
 	"testing"
 
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/lab"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/sa"

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/lab"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 )
 
