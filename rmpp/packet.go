@@ -1,5 +1,6 @@
-// Package rmpp implements the Reliable Multi-Packet Protocol for the SA class, which
-// carries messages longer than one MAD. It does no I/O and reads no clock.
+// Package rmpp implements the Reliable Multi-Packet Protocol, which carries messages
+// longer than one MAD, for the SA class and the others that [HeaderSize] knows. It does
+// no I/O and reads no clock.
 //
 // A [Sender] and a [Receiver] are driven alike: give Handle each packet from the peer,
 // then send what Poll returns until it returns nil, and poll again at the time that
@@ -7,6 +8,7 @@
 package rmpp
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 
@@ -18,33 +20,56 @@ const MaxMessage = 64 << 20
 
 // Constants of the specification.
 const (
-	// PayloadLength counts the SA header, which every segment repeats.
-	saHeaderSize = 20
-	payloadSize  = saHeaderSize + mad.DataSize
+	// PayloadLength counts all after the RMPP header, so also the class's own header,
+	// which every segment repeats.
+	payloadStart = 36
+	payloadSize  = mad.Size - payloadStart
+
+	maxHeaderSize = 64
 
 	noRespTime  = 0x1f
 	responseBit = 0x80
 )
 
+// HeaderSize returns how many bytes of headers every segment of a management class
+// repeats, or 0 if the class has no RMPP. A message has them once, and then all the data.
+func HeaderSize(class uint8) int {
+	switch {
+	case class == mad.ClassSA:
+		return mad.HeaderSize
+	case class == 0x06: // Device Management
+		return maxHeaderSize
+	case class >= 0x30 && class <= 0x4f: // the vendor classes with an OUI
+		return payloadStart + 4
+	}
+	return 0
+}
+
+// headerSize is HeaderSize for a message, which is taken for the SA's if in doubt.
+func headerSize(m mad.Message) int { return cmp.Or(HeaderSize(m.Class()), mad.HeaderSize) }
+
 // Count returns how many segments carry m. Even an empty table takes one.
 func Count(m mad.Message) uint32 {
-	return uint32(max(1, (len(m.Data())+mad.DataSize-1)/mad.DataSize))
+	header := headerSize(m)
+	room := mad.Size - header
+	return uint32(max(1, (len(m)-header+room-1)/room))
 }
 
 // AppendSegment appends segment n of m, from 1 to Count(m), as one full MAD.
 func AppendSegment(dst []byte, m mad.Message, n uint32) mad.Message {
-	count := Count(m)
-	data := m.Data()[(n-1)*mad.DataSize:]
-	data = data[:min(len(data), mad.DataSize)]
+	count, header := Count(m), headerSize(m)
+	room, repeated := mad.Size-header, uint32(header-payloadStart)
+	data := m[header+int(n-1)*room:]
+	data = data[:min(len(data), room)]
 
 	h := mad.RMPPHeader{Type: mad.RMPPData, Segment: n}
 	if n == count {
 		h.Flags |= mad.RMPPLast
-		h.Length = saHeaderSize + uint32(len(data))
+		h.Length = repeated + uint32(len(data))
 	}
 	if n == 1 {
 		h.Flags |= mad.RMPPFirst
-		h.Length = count*saHeaderSize + uint32(len(m.Data()))
+		h.Length = count*repeated + uint32(len(m)-header)
 	}
 	return appendPacket(dst, m, m.Method(), h, data)
 }
@@ -64,14 +89,14 @@ func Segments(m mad.Message) iter.Seq[mad.Message] {
 // Single returns the message in p, without copying it, if p is a valid transfer of one
 // segment. Such a transfer needs no Receiver: AppendAck(dst, p, 1, 1) ends it.
 func Single(p mad.Message) (mad.Message, bool) {
-	if len(p) < mad.HeaderSize || p.RMPP().Flags != mad.RMPPActive|mad.RMPPFirst|mad.RMPPLast {
+	if !isPacket(p) || p.RMPP().Flags != mad.RMPPActive|mad.RMPPFirst|mad.RMPPLast {
 		return nil, false
 	}
 	data, err := segmentData(p)
 	if err != nil {
 		return nil, false
 	}
-	return p[:mad.HeaderSize+len(data)], true
+	return p[:headerSize(p)+len(data)], true
 }
 
 // AppendAck appends the answer to p which says that all up to segment has arrived, and
@@ -92,26 +117,28 @@ func appendAbort(dst []byte, header mad.Message, method mad.Method, status mad.R
 	return appendPacket(dst, header, method, mad.RMPPHeader{Type: mad.RMPPAbort, Status: status}, nil)
 }
 
-var padding [mad.DataSize]byte
+var padding [payloadSize]byte
 
 func appendPacket(dst []byte, header mad.Message, method mad.Method, h mad.RMPPHeader, data []byte) mad.Message {
-	out := mad.Message(append(dst, header[:mad.HeaderSize]...))
+	out := mad.Message(append(dst, header[:headerSize(header)]...))
 	h.Version, h.RespTime = mad.RMPPVersion, noRespTime
 	h.Flags |= mad.RMPPActive
 	out[len(dst):].SetMethod(method)
 	out[len(dst):].SetRMPP(h)
-	return append(append(out, data...), padding[len(data):]...)
+	return append(append(out, data...), padding[:mad.Size-headerSize(header)-len(data)]...)
 }
 
 // isPacket reports whether p has an RMPP header that means something.
-func isPacket(p mad.Message) bool { return len(p) >= mad.HeaderSize && p.IsRMPP() }
+func isPacket(p mad.Message) bool {
+	return len(p) >= payloadStart && len(p) >= headerSize(p) && p.IsRMPP()
+}
 
 // segmentData checks all that a DATA packet can show alone, and returns its records.
 func segmentData(p mad.Message) ([]byte, *Error) {
 	if !isPacket(p) {
 		return nil, failure(statusUnspecified, fmt.Sprintf("%d bytes without an active RMPP header", len(p)))
 	}
-	h, size := p.RMPP(), mad.DataSize
+	h, header := p.RMPP(), headerSize(p)
 	switch {
 	case h.Version != mad.RMPPVersion:
 		return nil, failure(statusBadVersion, "")
@@ -122,14 +149,22 @@ func segmentData(p mad.Message) ([]byte, *Error) {
 	case h.Segment == 0, (h.Segment == 1) != (h.Flags&mad.RMPPFirst != 0):
 		return nil, failure(statusBadFirst, "")
 	}
-	if h.Flags&mad.RMPPLast != 0 {
-		if h.Length < saHeaderSize || h.Length > payloadSize {
-			return nil, failure(statusBadLength, fmt.Sprintf("the last segment claims %d bytes", h.Length))
-		}
-		size = int(h.Length) - saHeaderSize
+	size := mad.Size - header - unused(h)
+	switch {
+	case size < 0 && h.Segment == 1:
+		return nil, failure(statusBadLength, fmt.Sprintf("the only segment claims %d bytes", h.Length))
+	case len(p)-header < size:
+		return nil, failure(statusBadLength, fmt.Sprintf("segment %d has %d of its %d bytes", h.Segment, len(p)-header, size))
 	}
-	if len(p.Data()) < size {
-		return nil, failure(statusBadLength, fmt.Sprintf("segment %d has %d of its %d bytes", h.Segment, len(p.Data()), size))
+	return p[header:][:max(0, size)], nil
+}
+
+// unused returns how many bytes at the end of a DATA packet are not the message's. As in
+// Linux, only the last segment's PayloadLength counts, and one too large means a full
+// segment: senders differ in what they announce.
+func unused(h mad.RMPPHeader) int {
+	if h.Flags&mad.RMPPLast == 0 || h.Length > payloadSize {
+		return 0
 	}
-	return p.Data()[:size], nil
+	return payloadSize - int(h.Length)
 }

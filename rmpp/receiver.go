@@ -18,7 +18,7 @@ const (
 // for concurrent use.
 type Receiver struct {
 	parts  Assembly
-	header [mad.HeaderSize]byte // of the first packet, for ACK and ABORT
+	header [maxHeaderSize]byte // of the first packet, for ACK and ABORT
 
 	windowLast     uint32
 	responseWindow uint32

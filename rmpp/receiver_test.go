@@ -79,10 +79,7 @@ func TestReceiverEnds(t *testing.T) {
 		packets
 		status mad.RMPPStatus
 	}{
-		"shorter than announced":  {packets{length(p[0], 509), p[1], p[2]}, 119},
-		"longer than announced":   {packets{length(p[0], 300), p[1]}, 119},
-		"last too long":           {packets{p[0], p[1], length(p[2], 221)}, 119},
-		"last without SA header":  {packets{p[0], p[1], length(p[2], 19)}, 119},
+		"shorter than its header": {packets{length(segments(table(64))[0], 19)}, 119},
 		"short packet":            {packets{p[0], p[1][:255]}, 119},
 		"segment beyond the last": {packets{p[0], p[2], number(p[1], 4)}, 119},
 		"last before a segment":   {packets{p[0], number(p[1], 4), p[2]}, 119},
@@ -92,7 +89,6 @@ func TestReceiverEnds(t *testing.T) {
 		"unknown type":            {packets{edit(p[0], func(h *mad.RMPPHeader) { h.Type = 0 })}, 121},
 		"DATA with a status":      {packets{edit(p[0], func(h *mad.RMPPHeader) { h.Status = 3 })}, 124},
 		"unknown version":         {packets{edit(p[0], func(h *mad.RMPPHeader) { h.Version = 0 })}, 125},
-		"over the limit":          {packets{length(p[0], 1<<32-1)}, 127},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var r Receiver
@@ -115,15 +111,34 @@ func TestReceiverEnds(t *testing.T) {
 	})
 }
 
+// Linux never reads the first segment's PayloadLength, and takes a last one that is too
+// large for a full segment.
+func TestLengthsAreReadAsLinuxReadsThem(t *testing.T) {
+	for _, c := range []struct {
+		first, last uint32
+		want        int // bytes of data
+	}{
+		{264, 44, 224}, {440, 44, 224}, {0, 44, 224}, {1, 44, 224}, {1<<32 - 1, 44, 224},
+		{264, 220, 400}, {264, 264, 400}, {264, 1 << 31, 400}, {264, 20, 200}, {264, 0, 180},
+	} {
+		p := segments(table(400))
+		var r Receiver
+		r.Handle(epoch, edit(p[0], func(h *mad.RMPPHeader) { h.Length = c.first }))
+		got := r.Handle(epoch, edit(p[1], func(h *mad.RMPPHeader) { h.Length = c.last }))
+		if got == nil || !slices.Equal(got.Data(), table(400).Data()[:c.want]) {
+			t.Errorf("PayloadLengths %d and %d: %d bytes (%v), want %d of data", c.first, c.last, len(got), r.Err(), c.want)
+		}
+	}
+}
+
 func TestLimitIsCheckedBeforeBuffering(t *testing.T) {
 	p := segments(table(448))
-	const atLimit = MaxMessage - mad.HeaderSize + maxSegments*saHeaderSize
+	const maxSegments = (MaxMessage - mad.HeaderSize + mad.DataSize - 1) / mad.DataSize
 	for name, c := range map[string]struct {
 		p  mad.Message
 		ok bool
 	}{
-		"announces the limit":     {edit(p[0], func(h *mad.RMPPHeader) { h.Length = atLimit }), true},
-		"announces a byte more":   {edit(p[0], func(h *mad.RMPPHeader) { h.Length = atLimit + 1 }), false},
+		"announces 4 GB":          {edit(p[0], func(h *mad.RMPPHeader) { h.Length = 1<<32 - 1 }), true},
 		"announces nothing":       {edit(p[0], func(h *mad.RMPPHeader) { h.Length = 0 }), true},
 		"a segment within it":     {edit(p[1], func(h *mad.RMPPHeader) { h.Segment = maxSegments - 1 }), true},
 		"a segment that ends out": {edit(p[1], func(h *mad.RMPPHeader) { h.Segment = maxSegments }), false},

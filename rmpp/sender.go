@@ -1,6 +1,7 @@
 package rmpp
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
@@ -37,8 +38,11 @@ type Sender struct {
 // is 1 segment, except for the response in a two-sided transfer, where it is the
 // request's [Receiver.ResponseWindow].
 func NewSender(m mad.Message, window uint32) (*Sender, error) {
-	if err := m.Check(); err != nil {
-		return nil, err
+	switch {
+	case len(m) < payloadStart || len(m) < headerSize(m):
+		return nil, fmt.Errorf("a message of %d bytes is %w for its headers", len(m), mad.ErrShort)
+	case HeaderSize(m.Class()) == 0:
+		return nil, fmt.Errorf("management class %#02x has no RMPP", m.Class())
 	}
 	if len(m) > MaxMessage {
 		return nil, tooLong(uint64(len(m)))

@@ -25,7 +25,7 @@ type Config struct {
 	// Socket is the base name of ibsim's sockets. If empty, it is IBSIM_SOCKNAME from the
 	// environment, or else "sim".
 	Socket string
-	// Filter, if set, sees each SA packet that is sent or received, one at a time, and
+	// Filter, if set, sees each packet on QP 1, sent or received, one at a time, and
 	// loses those for which it returns false. It must not keep the packet or use the port.
 	Filter func(packet []byte, sent bool) bool
 }
@@ -48,7 +48,7 @@ type nodePort struct {
 }
 
 // Open attaches to the first port of a node, named as in ibsim's topology file. The
-// result is also a [port.SMA].
+// result is also a [port.SMA] and a [port.ClassPort].
 func Open(node string, cfg Config) (port.Port, error) {
 	cfg.Socket = cmp.Or(cfg.Socket, os.Getenv("IBSIM_SOCKNAME"), "sim")
 	p := &nodePort{node: node, cfg: cfg}
@@ -126,6 +126,17 @@ func (p *nodePort) Info() (port.Info, error) {
 // Responses that are under way at that moment are lost, as when the last method goes.
 func (p *nodePort) Register(h port.Handler, methods ...mad.Method) (port.Agent, error) {
 	a, err := p.link.Register(h, methods...)
+	return p.serve(a, err, methods)
+}
+
+// RegisterClass is like Register. Its agents cannot send to the SM's node.
+func (p *nodePort) RegisterClass(c port.Class, h port.Handler, methods ...mad.Method) (port.Agent, error) {
+	a, err := p.link.RegisterClass(c, h, methods...)
+	return p.serve(a, err, methods)
+}
+
+// serve completes a registration.
+func (p *nodePort) serve(a port.Agent, err error, methods []mad.Method) (port.Agent, error) {
 	if err != nil || len(methods) == 0 {
 		return a, err
 	}
@@ -187,6 +198,9 @@ func (p *nodePort) Close() error {
 }
 
 func (p *nodePort) transmit(packet []byte, to port.Addr) error {
+	if err := p.spareSM(packet, to); err != nil {
+		return err
+	}
 	if !p.passes(packet, true) {
 		return nil
 	}
@@ -195,6 +209,16 @@ func (p *nodePort) transmit(packet []byte, to port.Addr) error {
 		e.slid = p.info.Load().LID | mad.LID(to.PathBits)
 	}
 	return p.client.Load().data.send(e, packet)
+}
+
+// spareSM refuses a request that would crash OpenSM: ibsim hands it all that reaches its
+// node, even in a class that it has not registered.
+func (p *nodePort) spareSM(m mad.Message, to port.Addr) error {
+	info := p.info.Load()
+	if m.Class() == mad.ClassSA || m.Method().IsResponse() || to.LID>>info.LMC != info.SMLID>>info.LMC || info.Owns(to.LID) && !info.IsSM {
+		return nil
+	}
+	return fmt.Errorf("under ibsim a MAD of class %#02x would crash the SM at LID %d: use another node", m.Class(), to.LID)
 }
 
 func (p *nodePort) receive(b []byte) {

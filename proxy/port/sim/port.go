@@ -17,23 +17,27 @@ type endpoint struct {
 
 // Port opens a node's port. Each call returns a handle of its own, as if to another
 // program on that node: they share the methods, and closing one leaves the others open.
+// It is also a [port.ClassPort]. The nodes that run an SM have ports too.
 func (f *Fabric) Port(node int) port.Port { return f.QP(node, port.GSIQP) }
 
 // QP is Port for a client that sends and receives on a UD queue pair of its own, where
 // all methods are free whoever holds them on QP 1.
 func (f *Fabric) QP(node int, qp mad.QPN) port.Port {
-	n := &f.subnet.nodes[node]
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	h := &handle{fabric: f, node: node, link: f.links[endpoint{node, qp}], closed: f.closed}
-	if h.link == nil && !f.closed {
-		h.link = link.New(link.Config{
-			Transmit:    func(packet []byte, to port.Addr) error { return f.transmit(n, qp, packet, to) },
+	return &handle{fabric: f, node: node, link: f.open(endpoint{node, qp}), closed: f.closed}
+}
+
+// open returns an endpoint's link, which is nil once the fabric is closed.
+func (f *Fabric) open(e endpoint) *link.Link {
+	if f.links[e] == nil && !f.closed {
+		n := &f.subnet.nodes[e.node]
+		f.links[e] = link.New(link.Config{
+			Transmit:    func(packet []byte, to port.Addr) error { return f.transmit(n, e.qp, packet, to) },
 			Unsegmented: true, // for TablesCut
 		})
-		f.links[endpoint{node, qp}] = h.link
 	}
-	return h
+	return f.links[e]
 }
 
 type handle struct {
@@ -62,12 +66,21 @@ func (h *handle) Info() (port.Info, error) {
 }
 
 func (h *handle) Register(handler port.Handler, methods ...mad.Method) (port.Agent, error) {
+	return h.adopt(func() (port.Agent, error) { return h.link.Register(handler, methods...) })
+}
+
+func (h *handle) RegisterClass(c port.Class, handler port.Handler, methods ...mad.Method) (port.Agent, error) {
+	return h.adopt(func() (port.Agent, error) { return h.link.RegisterClass(c, handler, methods...) })
+}
+
+// adopt registers an agent that closes with the handle.
+func (h *handle) adopt(register func() (port.Agent, error)) (port.Agent, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.closed {
 		return nil, port.ErrClosed
 	}
-	inner, err := h.link.Register(handler, methods...)
+	inner, err := register()
 	if err != nil {
 		return nil, err
 	}

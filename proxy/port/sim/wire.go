@@ -108,6 +108,9 @@ func (f *Fabric) deliver(p Packet) {
 		return
 	}
 	to := f.links[endpoint{n.index, p.DQP}]
+	if to == nil && p.DQP == port.GSIQP && len(p.MAD) >= mad.CommonSize && p.MAD.Class() != mad.ClassSA {
+		to = f.open(endpoint{n.index, p.DQP}) // even an unused port says that nobody listens
+	}
 	from := port.Addr{
 		LID: p.SLID, QP: p.SQP, SL: p.SL, PathBits: uint8(p.DLID & f.subnet.pathBits()),
 		PKeyIndex: uint16(max(0, slices.Index(n.pkeys, n.membership(p.PKey)))),

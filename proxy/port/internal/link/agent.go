@@ -18,6 +18,7 @@ const minSweep = 64
 
 type agent struct {
 	link    *Link
+	class   port.Class
 	methods []mad.Method
 	stamp   stamp
 
@@ -32,10 +33,11 @@ type agent struct {
 
 // Send implements [port.Agent].
 func (a *agent) Send(m mad.Message, to port.Addr, timeout time.Duration) error {
-	segmented := len(m) >= mad.HeaderSize && m.IsRMPP()
-	switch {
-	case len(m) < mad.CommonSize:
+	if len(m) < mad.CommonSize {
 		return fmt.Errorf("a MAD of %d bytes is %w: its header takes %d", len(m), mad.ErrShort, mad.CommonSize)
+	}
+	segmented := isRMPP(m)
+	switch {
 	case len(m) > port.MaxMessage:
 		return fmt.Errorf("a message of %d bytes is over the limit of %d MiB", len(m), port.MaxMessage>>20)
 	case len(m) > mad.Size && !segmented:
@@ -50,9 +52,9 @@ func (a *agent) Send(m mad.Message, to port.Addr, timeout time.Duration) error {
 	if a.closed {
 		return port.ErrClosed
 	}
-	t := peerTransaction(m.TID(), to)
+	t := peerTransaction(m.Class(), m.TID(), to)
 	if !m.Method().IsResponse() {
-		t = ownTransaction(a.stamp.apply(m.TID()))
+		t = ownTransaction(m.Class(), a.stamp.apply(m.TID()))
 		if err := a.await(t, timeout); err != nil {
 			return err
 		}
@@ -75,11 +77,15 @@ func (a *agent) Send(m mad.Message, to port.Addr, timeout time.Duration) error {
 // single builds the packet of a message that fits one MAD. It is sent once and awaits no
 // ACK even under RMPP: the requester's retry repairs a loss, and some peers never ACK.
 func (l *Link) single(m mad.Message, segmented bool) mad.Message {
-	if !segmented || l.cfg.Unsegmented && isCut(m) {
+	if !segmented && m.Class() != mad.ClassSA {
+		clear(l.buf[copy(l.buf[:], m):])
+		return l.buf[:]
+	}
+	if !segmented || l.mayBeUnsegmented(m) && isCut(m) {
 		return append(l.buf[:0], m...)
 	}
 	packet := rmpp.AppendSegment(l.buf[:0], m, 1)
-	if !l.cfg.Unsegmented {
+	if !l.mayBeUnsegmented(m) {
 		return packet
 	}
 	if !m.Method().IsResponse() {
@@ -121,7 +127,7 @@ func (a *agent) awaits(tid mad.TID) bool { return time.Now().Before(a.awaited[ui
 func (a *agent) LastSegment(tid mad.TID) time.Time {
 	a.link.mu.Lock()
 	defer a.link.mu.Unlock()
-	if in := a.link.in[ownTransaction(a.stamp.apply(tid))]; in != nil && !in.finished {
+	if in := a.link.in[ownTransaction(a.class.Number, a.stamp.apply(tid))]; in != nil && !in.finished {
 		return in.Grew()
 	}
 	return time.Time{}

@@ -31,8 +31,8 @@ type Config struct {
 	// must not keep the packet.
 	Transmit func(packet []byte, to port.Addr) error
 	// Unsegmented says that some peers have no RMPP, like C programs under ibsim. They
-	// send a table as one packet, cut at 256 bytes, and take a packet's length for the
-	// message's.
+	// send a table of the SA's as one packet, cut at 256 bytes, and take a packet's length
+	// for the message's.
 	Unsegmented bool
 }
 
@@ -59,6 +59,18 @@ func New(cfg Config) *Link {
 
 // Register implements [port.Port].
 func (l *Link) Register(h port.Handler, methods ...mad.Method) (port.Agent, error) {
+	return l.register(saClass, h, methods)
+}
+
+// RegisterClass implements [port.ClassPort].
+func (l *Link) RegisterClass(c port.Class, h port.Handler, methods ...mad.Method) (port.Agent, error) {
+	if err := checkClass(c); err != nil {
+		return nil, err
+	}
+	return l.register(c, h, methods)
+}
+
+func (l *Link) register(c port.Class, h port.Handler, methods []mad.Method) (port.Agent, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
@@ -71,7 +83,7 @@ func (l *Link) Register(h port.Handler, methods ...mad.Method) (port.Agent, erro
 		if m.IsResponse() {
 			return nil, fmt.Errorf("cannot register %v: only requests have an owner", m)
 		}
-		if l.owner(m) != nil {
+		if l.owner(c, m) != nil {
 			return nil, fmt.Errorf("register %v: %w", m, port.ErrMethodInUse)
 		}
 	}
@@ -80,7 +92,7 @@ func (l *Link) Register(h port.Handler, methods ...mad.Method) (port.Agent, erro
 	for l.stamped(l.lastStamp) != nil {
 		l.lastStamp++
 	}
-	a := &agent{link: l, handler: h, methods: slices.Clone(methods), stamp: l.lastStamp}
+	a := &agent{link: l, class: c, handler: h, methods: slices.Clone(methods), stamp: l.lastStamp}
 	l.agents = append(l.agents, a)
 	return a, nil
 }
@@ -92,8 +104,8 @@ func (l *Link) Serving() bool {
 	return slices.ContainsFunc(l.agents, func(a *agent) bool { return len(a.methods) > 0 })
 }
 
-// Dropped returns how many packets were of no use to any agent: too short to route, of
-// another class, with a method that nobody owns, or answering nothing that is awaited.
+// Dropped returns how many packets were of no use to any agent: too short to route,
+// with a class or a method that nobody owns, or answering nothing that is awaited.
 func (l *Link) Dropped() uint64 { return l.dropped.Load() }
 
 // Close closes all agents and abandons their transfers.
@@ -108,9 +120,9 @@ func (l *Link) Close() error {
 	return nil
 }
 
-func (l *Link) owner(m mad.Method) *agent {
+func (l *Link) owner(c port.Class, m mad.Method) *agent {
 	for _, a := range l.agents {
-		if slices.Contains(a.methods, m) {
+		if a.class == c && slices.Contains(a.methods, m) {
 			return a
 		}
 	}
@@ -136,7 +148,8 @@ func (s stamp) apply(tid mad.TID) mad.TID { return mad.TID(s)<<32 | tid&0xffffff
 
 // transaction names a request and its response.
 type transaction struct {
-	tid mad.TID
+	class uint8
+	tid   mad.TID
 	// The requester; zero if that is this port. As in the kernel, a response may come
 	// from any address.
 	lid mad.LID
@@ -144,10 +157,10 @@ type transaction struct {
 	own bool
 }
 
-func ownTransaction(tid mad.TID) transaction {
-	return transaction{tid: stampOf(tid).apply(tid), own: true}
+func ownTransaction(class uint8, tid mad.TID) transaction {
+	return transaction{class: class, tid: stampOf(tid).apply(tid), own: true}
 }
 
-func peerTransaction(tid mad.TID, peer port.Addr) transaction {
-	return transaction{tid: tid, lid: peer.LID, qp: peer.QP}
+func peerTransaction(class uint8, tid mad.TID, peer port.Addr) transaction {
+	return transaction{class: class, tid: tid, lid: peer.LID, qp: peer.QP}
 }

@@ -12,7 +12,7 @@ import (
 // message, the agent's Handler runs before Receive returns.
 func (l *Link) Receive(packet []byte, from port.Addr) {
 	p := mad.Message(packet)
-	if len(p) < mad.CommonSize || len(p) > mad.Size || p.Class() != mad.ClassSA {
+	if len(p) < mad.CommonSize || len(p) > mad.Size {
 		l.dropped.Add(1)
 		return
 	}
@@ -20,7 +20,7 @@ func (l *Link) Receive(packet []byte, from port.Addr) {
 	a, m := l.route(p, from)
 	l.mu.Unlock()
 	if a != nil {
-		a.deliver(port.Packet{Message: m, From: from, Cut: l.cfg.Unsegmented && isCut(m)})
+		a.deliver(port.Packet{Message: m, From: from, Cut: l.mayBeUnsegmented(p) && isCut(m)})
 	}
 }
 
@@ -28,13 +28,18 @@ func (l *Link) Receive(packet []byte, from port.Addr) {
 func (l *Link) route(p mad.Message, from port.Addr) (*agent, mad.Message) {
 	// An ACK has the response bit of its DATA inverted. So whatever its RMPP type, a
 	// packet with that bit belongs to a request of ours.
-	t := peerTransaction(p.TID(), from)
+	t := peerTransaction(p.Class(), p.TID(), from)
 	if p.Method().IsResponse() {
-		t = ownTransaction(p.TID())
+		t = ownTransaction(p.Class(), p.TID())
+	}
+	if !t.own && p.Class() != mad.ClassSA && !isControl(p) && l.owner(classOf(p), p.Method()) == nil {
+		l.dropped.Add(1)
+		l.bounce(p, from)
+		return nil, nil
 	}
 	m := p
-	if len(p) >= mad.HeaderSize && p.IsRMPP() && !(l.cfg.Unsegmented && isUnsegmented(p)) {
-		if p.RMPP().Type != mad.RMPPData {
+	if isRMPP(p) && !(l.mayBeUnsegmented(p) && isUnsegmented(p)) {
+		if isControl(p) {
 			l.control(t, p, from)
 			return nil, nil
 		}
@@ -60,10 +65,10 @@ func (l *Link) route(p mad.Message, from port.Addr) (*agent, mad.Message) {
 // addressee returns the agent for a message that begins with p, or counts p as dropped.
 func (l *Link) addressee(t transaction, p mad.Message) *agent {
 	if !t.own {
-		if a := l.owner(p.Method()); a != nil {
+		if a := l.owner(classOf(p), p.Method()); a != nil {
 			return a
 		}
-	} else if a := l.stamped(stampOf(t.tid)); a != nil && a.awaits(t.tid) {
+	} else if a := l.stamped(stampOf(t.tid)); a != nil && a.class.Number == t.class && a.awaits(t.tid) {
 		return a
 	}
 	l.dropped.Add(1)
@@ -98,6 +103,13 @@ func (l *Link) control(t transaction, p mad.Message, from port.Addr) {
 		l.transmit(rmpp.AppendAck(l.buf[:0], p, 0, 1), from) // invites the response
 	}
 }
+
+// mayBeUnsegmented reports whether m's other end may be a program without RMPP.
+func (l *Link) mayBeUnsegmented(m mad.Message) bool {
+	return l.cfg.Unsegmented && m.Class() == mad.ClassSA
+}
+
+func isControl(p mad.Message) bool { return isRMPP(p) && p.RMPP().Type != mad.RMPPData }
 
 // isUnsegmented reports whether p, which has the Active flag, comes from a program that
 // left the rest of the RMPP header to a kernel that is not there. That rest is zero, or
