@@ -28,12 +28,17 @@ type Query struct {
 //
 // No decision makes saproxy store what it cannot keep correct, such as a Set or a
 // multicast path: those are relayed unless denied.
+//
+// IPoIB keeps the path that it is given until the next port event, so a stale one would
+// cut it off for good. For its lookups Cache therefore means Refresh, unless CacheIPoIB is set.
 type Decision struct {
 	Action Action
 	Spread bool          // rotate Gets over all the paths that LMC gives
 	Rule   string        // the name of the rule that decided, for captures and explanations
 	TTL    time.Duration // if not zero, replaces the TTL that applies while subscribed
 	QoS    *QoS          // applies only while the SA has QoS on; never changed afterwards
+
+	CacheIPoIB bool // Cache applies to IPoIB's lookups too; Rules sets it for a rule that names IPoIB
 }
 
 // QoS stands in for part of the SA's QoS policy. Nil and zero fields do nothing.

@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
@@ -54,7 +55,10 @@ func NewRules(rules ...Rule) (*Rules, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%q: %w", r.Name, err)
 		}
-		list[i] = compiled{conditions, Decision{Action: r.Action, Spread: r.Spread, Rule: r.Name, TTL: r.TTL, QoS: r.qos()}}
+		list[i] = compiled{conditions, Decision{
+			Action: r.Action, Spread: r.Spread, Rule: r.Name, TTL: r.TTL, QoS: r.qos(),
+			CacheIPoIB: r.Action == Cache && slices.Contains(r.Match.Clients, IPoIB),
+		}}
 	}
 	return &Rules{list}, nil
 }

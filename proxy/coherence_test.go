@@ -12,8 +12,8 @@ import (
 
 func TestANoticeDropsOnlyItsPort(t *testing.T) {
 	onFabric(t, setup{engine: noReplica}, func(t *testing.T, n *node) {
-		affected := []mad.Message{n.path(ipoibMask, 1), n.path(lidsMask, 1), asTable(n.path(libmadMask, 1)), asTable(n.path(0x1008, 0))}
-		others := append(n.paths(ipoibMask, 2, 6), n.paths(lidsMask, 2, 6)...)
+		affected := []mad.Message{n.path(plainMask, 1), n.path(lidsMask, 1), asTable(n.path(libmadMask, 1)), asTable(n.path(0x1008, 0))}
+		others := append(n.paths(plainMask, 2, 6), n.paths(lidsMask, 2, 6)...)
 		n.checkEach(append(affected, others...)...)
 		for _, change := range []func(int){n.fabric.Down, n.fabric.Up, n.fabric.Down, n.fabric.UpWithNewLID} {
 			change(1)
@@ -26,13 +26,13 @@ func TestANoticeDropsOnlyItsPort(t *testing.T) {
 
 func TestAPathToAPortThatIsLeavingIsNotKept(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
-		n.check(n.path(ipoibMask, 2))
+		n.check(n.path(plainMask, 2))
 		n.fabric.Notify(portNotice(mad.TrapPortDown, n.fabric.GID(1))) // the SA still has it
 		pass(time.Millisecond)
-		n.wantPathQueries(2, n.path(ipoibMask, 1), n.path(ipoibMask, 1))
+		n.wantPathQueries(2, n.path(plainMask, 1), n.path(plainMask, 1))
 		n.fabric.Notify(portNotice(mad.TrapPortUp, n.fabric.GID(1)))
 		pass(time.Millisecond)
-		n.wantPathQueries(1, n.path(ipoibMask, 1), n.path(ipoibMask, 1))
+		n.wantPathQueries(1, n.path(plainMask, 1), n.path(plainMask, 1))
 	})
 }
 
@@ -54,9 +54,9 @@ func (n *node) delayPaths(d time.Duration) {
 
 func TestAReplyOvertakenByANoticeIsNeitherKeptNorShared(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
-		n.check(n.path(ipoibMask, 2))
+		n.check(n.path(plainMask, 2))
 		n.delayPaths(100 * time.Millisecond)
-		req := n.path(ipoibMask, 1)
+		req := n.path(plainMask, 1)
 		var early sync.WaitGroup
 		early.Go(func() { n.send(req) })
 		pass(10 * time.Millisecond)
@@ -72,7 +72,7 @@ func TestAReplyOvertakenByANoticeIsNeitherKeptNorShared(t *testing.T) {
 func TestTheFirstEntryCannotMissANotice(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
 		n.fabric.SetFilter(func(p sim.Packet) sim.Fate { return sim.Fate{Drop: p.MAD.Attr() == mad.AttrInformInfo} })
-		req := n.path(ipoibMask, 1)
+		req := n.path(plainMask, 1)
 		n.check(req)
 		n.fabric.Down(1)
 		n.fabric.SetFilter(nil)
@@ -121,7 +121,7 @@ func TestChangesThatNoNoticeTellsAreFoundInTime(t *testing.T) {
 
 func TestAStormOfNoticesIsNoStormOfQueries(t *testing.T) {
 	onFabric(t, setup{engine: noReplica}, func(t *testing.T, n *node) {
-		n.checkEach(n.paths(ipoibMask, 1, 8)...)
+		n.checkEach(n.paths(plainMask, 1, 8)...)
 		cost := n.cost(func() {
 			for range 500 {
 				n.fabric.Down(9)
@@ -138,8 +138,8 @@ func TestAStormOfNoticesIsNoStormOfQueries(t *testing.T) {
 
 func TestEntriesInUseAreRefreshedAndOthersExpire(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
-		used := n.path(ipoibMask, 1)
-		n.checkEach(used, used, n.path(ipoibMask, 2))
+		used := n.path(plainMask, 1)
+		n.checkEach(used, used, n.path(plainMask, 2))
 		for range 8 {
 			pass(6 * time.Minute)
 			n.check(used)
@@ -166,7 +166,7 @@ func TestAnIdleProxyCostsTheSANothing(t *testing.T) {
 
 func TestAQuietEngineStopsPollingButReadsThePortBeforeItAnswers(t *testing.T) {
 	onFabric(t, setup{engine: func(c *Config) { c.Notices.Heartbeat = time.Hour }}, func(t *testing.T, n *node) {
-		req := n.path(ipoibMask, 1)
+		req := n.path(plainMask, 1)
 		n.check(req)
 		pass(portQuiet + portPoll)
 		n.fabric.Failover()
@@ -180,7 +180,7 @@ func TestAQuietEngineStopsPollingButReadsThePortBeforeItAnswers(t *testing.T) {
 
 func TestAQuietEngineFindsANewSMByItsHeartbeat(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
-		n.check(n.path(ipoibMask, 1))
+		n.check(n.path(plainMask, 1))
 		pass(portQuiet + portPoll)
 		n.fabric.Failover()
 		pass(31 * time.Second)
@@ -194,10 +194,10 @@ func TestAQuietEngineFindsANewSMByItsHeartbeat(t *testing.T) {
 
 func TestWithoutASubscriptionTheShortTTLApplies(t *testing.T) {
 	onFabric(t, setup{before: func(f *sim.Fabric) { f.Port(0).Register(nil, mad.Report) }}, func(t *testing.T, n *node) {
-		n.check(n.path(ipoibMask, 1))
+		n.check(n.path(plainMask, 1))
 		n.wantDegraded("holds Report")
 		pass(time.Minute)
-		n.check(n.path(ipoibMask, 1))
+		n.check(n.path(plainMask, 1))
 		if s := n.Status(); s.Misses != 2 || n.fabric.Stats().Subscriptions != 0 {
 			t.Errorf("status: %+v", s)
 		}
@@ -206,7 +206,7 @@ func TestWithoutASubscriptionTheShortTTLApplies(t *testing.T) {
 
 func TestAnOutageIsBridgedUpToServeStale(t *testing.T) {
 	onFabric(t, setup{engine: noReplica}, func(t *testing.T, n *node) {
-		held := n.paths(ipoibMask, 1, 10)
+		held := n.paths(plainMask, 1, 10)
 		n.checkEach(held...)
 		n.fabric.SetFaults(sim.Faults{Silent: true})
 		pass(15 * time.Minute)
@@ -216,7 +216,7 @@ func TestAnOutageIsBridgedUpToServeStale(t *testing.T) {
 			t.Errorf("%d stale answers took %v", n.outcomes(OutcomeStale), took)
 		}
 		n.wantDegraded("does not answer")
-		if _, err := n.send(n.path(ipoibMask, 12)); err == nil {
+		if _, err := n.send(n.path(plainMask, 12)); err == nil {
 			t.Error("a miss was answered")
 		}
 		pass(5 * time.Minute)
@@ -233,7 +233,7 @@ func TestAnOutageIsBridgedUpToServeStale(t *testing.T) {
 }
 
 func TestServeStaleEndsOnTimeBetweenHeartbeats(t *testing.T) {
-	onFabric(t, setup{before: func(f *sim.Fabric) { f.SetQoS(true) }, engine: func(c *Config) { c.Notices.Heartbeat = time.Hour }}, func(t *testing.T, n *node) {
+	onFabric(t, setup{before: func(f *sim.Fabric) { f.SetQoS(true) }, engine: func(c *Config) { cacheIPoIB(c); c.Notices.Heartbeat = time.Hour }}, func(t *testing.T, n *node) {
 		n.mustPreload("ipoib")
 		reqs := []mad.Message{n.path(ipoibMask, 1), n.path(lidsMask, 1)}
 		n.checkEach(reqs...)
@@ -251,7 +251,7 @@ func TestServeStaleEndsOnTimeBetweenHeartbeats(t *testing.T) {
 
 func TestASlowSAsExpiredPathsAreServedButNotInvalidatedOnes(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
-		reqs := n.paths(ipoibMask, 1, 3)
+		reqs := n.paths(plainMask, 1, 3)
 		n.checkEach(reqs...)
 		pass(11 * time.Minute)
 		n.fabric.Down(2)
@@ -274,7 +274,7 @@ func TestForgedMessagesChangeNothing(t *testing.T) {
 		"another question": func(n *node, p *sim.Packet) { p.MAD.SetAttr(mad.AttrNodeRecord) },
 	} {
 		onFabric(t, setup{}, func(t *testing.T, n *node) {
-			n.check(n.path(ipoibMask, 2))
+			n.check(n.path(plainMask, 2))
 			n.fabric.SetFilter(func(p sim.Packet) sim.Fate {
 				if !n.fromSA(p, mad.GetResp) {
 					return sim.Fate{}
@@ -284,7 +284,7 @@ func TestForgedMessagesChangeNothing(t *testing.T) {
 				n.fabric.Inject(p)
 				return sim.Fate{Drop: true}
 			})
-			n.Ask(t.Context(), policy.API, n.path(ipoibMask, 1))
+			n.Ask(t.Context(), policy.API, n.path(plainMask, 1))
 			report := mad.NewRequest(mad.Report, mad.AttrNotice, 0, portNotice(mad.TrapPortDown, n.fabric.GID(2)).Append(nil))
 			n.fabric.Inject(sim.Packet{SLID: n.fabric.LID(5), DLID: n.fabric.LID(0), SQP: 1, DQP: 1, PKey: mad.DefaultPKey, MAD: report})
 			pass(time.Millisecond)
@@ -314,7 +314,7 @@ func TestFlushByPort(t *testing.T) {
 
 func TestOverloadIsShedAndStarvesNobody(t *testing.T) {
 	onFabric(t, setup{engine: noReplica}, func(t *testing.T, n *node) {
-		n.check(n.path(ipoibMask, 1))
+		n.check(n.path(plainMask, 1))
 		n.fabric.SetFilter(func(p sim.Packet) sim.Fate { return sim.Fate{Drop: p.MAD.Mask() == libmadMask} })
 		var flood sync.WaitGroup
 		for i := range 3 * maxPending {
@@ -323,7 +323,7 @@ func TestOverloadIsShedAndStarvesNobody(t *testing.T) {
 		}
 		pass(time.Millisecond)
 		start := time.Now()
-		n.checkEach(n.path(ipoibMask, 1), n.path(ipoibMask, 2))
+		n.checkEach(n.path(plainMask, 1), n.path(plainMask, 2))
 		if s := n.Status(); time.Since(start) > 0 || s.Drops["overload"] != 2*maxPending || s.SA.Queued+s.SA.InFlight != maxPending {
 			t.Errorf("another client waited %v; drops %v, SA client %+v", time.Since(start), s.Drops, s.SA)
 		}

@@ -146,11 +146,13 @@ func (e *Engine) SetPolicy(p policy.Policy) {
 	e.policy.Store(&p)
 }
 
-// decide leaves d as it is where there is no policy. It needs no lock.
+// decide needs no lock.
 func (e *Engine) decide(d *policy.Decision, client policy.Client, req mad.Message) {
-	if p := e.policy.Load(); p != nil {
-		*d = (*p).Decide(policy.Query{Client: client, Port: e.name, Request: req})
+	var p policy.Policy
+	if held := e.policy.Load(); held != nil {
+		p = *held
 	}
+	decide(d, p, policy.Query{Client: client, Port: e.name, Request: req})
 }
 
 func (e *Engine) now() cache.Time { return time.Since(e.start) }

@@ -18,7 +18,8 @@ import (
 
 // The masks of real clients.
 const (
-	ipoibMask  mad.Mask = 0x340c
+	plainMask  mad.Mask = 0x300c // IPoIB's without the TClass, so that it is cached
+	srpMask    mad.Mask = 0x300f
 	cmMask     mad.Mask = 0x780f
 	lidsMask   mad.Mask = 0x30
 	libmadMask mad.Mask = 0x0c
@@ -37,6 +38,9 @@ type setup struct {
 	engine func(*Config)
 	before func(*sim.Fabric)
 }
+
+// cacheIPoIB is the policy that lets IPoIB use the cache too.
+func cacheIPoIB(c *Config) { c.Policy = always(policy.Decision{CacheIPoIB: true}) }
 
 func noReplica(c *Config) { c.Replica.Mode = ReplicaOff }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/internal/cache"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
@@ -34,6 +35,11 @@ func (e *Engine) miss(q *query) {
 		return
 	}
 	f, stale := e.flights[q.plan.key], e.staleReply(q)
+	if f != nil && q.decision.Action == policy.Refresh && f.stamp.At < q.arrived.At {
+		delete(e.flights, f.key) // its answer may be older than q
+		f.keep = false
+		f = nil
+	}
 	if stale != nil && (e.fabric.silent || f != nil && f.slow) {
 		e.finish(q, stale, OutcomeStale)
 		if len(e.flights) == 0 { // one query at a time finds out when the SA is back
@@ -114,7 +120,9 @@ func (e *Engine) refresh(entry *cache.Entry, now cache.Time) {
 }
 
 func (e *Engine) land(f *flight, r sa.Reply, err error) {
-	delete(e.flights, f.key)
+	if e.flights[f.key] == f {
+		delete(e.flights, f.key)
+	}
 	f.timer.stop()
 	if err == nil || f.key.HasEnds() { // a healthy SA may ignore a table
 		e.heard(f.stamp.At, err)

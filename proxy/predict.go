@@ -73,9 +73,7 @@ func (p *Predictor) Observe(at time.Time, portName string, client policy.Client,
 		p.response(pp, m, now)
 	default:
 		var d policy.Decision
-		if p.cfg.Policy != nil {
-			d = p.cfg.Policy.Decide(policy.Query{Client: client, Port: portName, Request: m})
-		}
+		decide(&d, p.cfg.Policy, policy.Query{Client: client, Port: portName, Request: m})
 		if p.queries++; p.request(pp, m, &d, now) {
 			p.hits++
 		}

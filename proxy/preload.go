@@ -148,6 +148,8 @@ func (e *Engine) usualTable(u usualTable) (*table, string) {
 	p.set(req, &d, e.fabric.qos, e.info.LMC)
 	shape, ok := p.key.Shape()
 	switch {
+	case d.Action == policy.Refresh && u.client == policy.IPoIB:
+		return nil, "IPoIB's lookups go to the SA, unless a rule that names the client ipoib caches them"
 	case d.Action != policy.Cache || !ok:
 		return nil, fmt.Sprintf("the policy does not answer %v from the replica", u.client)
 	case u.mask.Has(mad.PathServiceID) && e.fabric.qos != qosOff && (d.QoS == nil || d.QoS.ServiceID == nil):

@@ -17,10 +17,10 @@ import (
 
 func TestARepeatCostsTheSANothing(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
-		reqs := []mad.Message{n.path(ipoibMask, 1), n.path(lidsMask, 1), asTable(n.path(libmadMask, 2)), asTable(n.path(0x1008, 0))}
+		reqs := []mad.Message{n.path(plainMask, 1), n.path(lidsMask, 1), asTable(n.path(libmadMask, 2)), asTable(n.path(0x1008, 0))}
 		n.wantPathQueries(4, reqs...)
 		n.wantPathQueries(0, reqs...)
-		n.wantPathQueries(0, n.path(ipoibMask, 1, func(p *mad.PathRecord) { p.SL, p.DLID = 7, 99 })) // not masked
+		n.wantPathQueries(0, n.path(plainMask, 1, func(p *mad.PathRecord) { p.SL, p.DLID = 7, 99 })) // not masked
 		if s := n.Status(); s.Hits != 5 || s.Misses != 4 || s.Entries != 4 || !s.Subscribed || s.QoS != "off" {
 			t.Errorf("status: %+v", s)
 		}
@@ -74,7 +74,7 @@ func TestRandomQueriesGetTheSAsAnswers(t *testing.T) {
 	}
 	onFabric(t, setup{fabric: sim.Config{Nodes: 40, LMC: 1, Echo: true}, before: partitions}, func(t *testing.T, n *node) {
 		r, found := rand.New(rand.NewPCG(1, 2)), 0
-		masks := []mad.Mask{ipoibMask, cmMask, 0x3c0f, 0x300f, 0x2030, 0x124c, libmadMask, lidsMask, 0x1008, 0x1c, 0xd, 1<<40 | 0xc}
+		masks := []mad.Mask{plainMask, cmMask, 0x3c0f, 0x300f, 0x2030, 0x124c, libmadMask, lidsMask, 0x1008, 0x1c, 0xd, 1<<40 | 0xc}
 		for range 4000 {
 			mask := masks[r.IntN(len(masks))] | mad.Mask(r.IntN(3)/2*r.IntN(256))<<15
 			req := n.path(mask, r.IntN(40), func(p *mad.PathRecord) {
@@ -147,18 +147,18 @@ func TestALargeTableCrossesWholeUnderLoss(t *testing.T) {
 func TestTheLRUKeepsItsBounds(t *testing.T) {
 	for _, bound := range []func(*CacheConfig){func(c *CacheConfig) { c.Entries = 10 }, func(c *CacheConfig) { c.Bytes = 6500 }} {
 		onFabric(t, setup{fabric: sim.Config{Nodes: 50}, engine: func(c *Config) { noReplica(c); bound(&c.Cache) }}, func(t *testing.T, n *node) {
-			n.checkEach(n.paths(ipoibMask, 1, 50)...)
+			n.checkEach(n.paths(plainMask, 1, 50)...)
 			if s := n.Status(); s.Entries != 10 {
 				t.Errorf("%d entries in %d bytes, want 10", s.Entries, s.Bytes)
 			}
-			n.wantPathQueries(0, n.paths(ipoibMask, 40, 50)...)
+			n.wantPathQueries(0, n.paths(plainMask, 40, 50)...)
 		})
 	}
 }
 
 func TestPolicyActions(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
-		req := n.path(ipoibMask, 1)
+		req := n.path(plainMask, 1)
 		n.SetPolicy(always(policy.Decision{Action: policy.Forward}))
 		n.wantPathQueries(2, req, req)
 		n.SetPolicy(always(policy.Decision{Action: policy.Refresh}))
@@ -181,7 +181,7 @@ func TestPolicyActions(t *testing.T) {
 
 func TestCallersChooseTheSourceOnlyIfAllowed(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
-		if _, err := n.AskFrom(t.Context(), FromSA, n.path(ipoibMask, 1)); !errors.Is(err, ErrOverride) {
+		if _, err := n.AskFrom(t.Context(), FromSA, n.path(plainMask, 1)); !errors.Is(err, ErrOverride) {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -192,7 +192,7 @@ func TestCallersChooseTheSourceOnlyIfAllowed(t *testing.T) {
 			cost   int
 		}{{FromCache, ErrNotHeld, 0}, {FromSA, nil, 1}, {FromSA, nil, 1}, {FromCache, nil, 0}} {
 			var err error
-			cost := n.cost(func() { _, err = n.AskFrom(t.Context(), step.source, n.path(ipoibMask, 1)) }, mad.AttrPathRecord)
+			cost := n.cost(func() { _, err = n.AskFrom(t.Context(), step.source, n.path(plainMask, 1)) }, mad.AttrPathRecord)
 			if !errors.Is(err, step.err) || cost != step.cost {
 				t.Errorf("step %d: %v at %d queries", i, err, cost)
 			}
@@ -202,15 +202,15 @@ func TestCallersChooseTheSourceOnlyIfAllowed(t *testing.T) {
 
 func TestTryAskAnswersOnlyHits(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
-		req := n.path(ipoibMask, 1)
-		if cost := n.cost(func() { n.TryAsk(policy.IPoIB, req) }); cost != 0 || len(n.Status().Queries) != 0 {
+		req := n.path(plainMask, 1)
+		if cost := n.cost(func() { n.TryAsk(policy.SRP, req) }); cost != 0 || len(n.Status().Queries) != 0 {
 			t.Errorf("a miss cost %d queries, and was counted as %v", cost, n.Status().Queries)
 		}
-		if want := essence(n.check(req)); essence(n.TryAsk(policy.IPoIB, req)) != want || n.Status().Hits != 1 {
+		if want := essence(n.check(req)); essence(n.TryAsk(policy.SRP, req)) != want || n.Status().Hits != 1 {
 			t.Error("a hit differs, or was not counted")
 		}
 		n.SetPolicy(always(policy.Decision{Action: policy.Deny}))
-		if n.TryAsk(policy.IPoIB, req) != nil {
+		if n.TryAsk(policy.SRP, req) != nil {
 			t.Error("a denied query was answered")
 		}
 	})
@@ -240,7 +240,7 @@ func TestSpreadRotatesOverAllPaths(t *testing.T) {
 		n.SetPolicy(always(policy.Decision{Spread: true}))
 		seen := map[string]int{}
 		for range 8 {
-			resp, _ := n.send(n.path(ipoibMask, 1))
+			resp, _ := n.send(n.path(plainMask, 1))
 			seen[string(firstPath(t, resp).Append(nil))]++
 		}
 		for _, record := range all {
@@ -248,21 +248,21 @@ func TestSpreadRotatesOverAllPaths(t *testing.T) {
 				t.Fatalf("one of %d paths came %d times in 8", len(all), seen[string(record)])
 			}
 		}
-		n.check(n.path(ipoibMask, 1, func(p *mad.PathRecord) { p.DGID[9]++ }))
+		n.check(n.path(plainMask, 1, func(p *mad.PathRecord) { p.DGID[9]++ }))
 	})
 }
 
 func TestStrangersAreServedOnlyIfAllowedAndNeverWrite(t *testing.T) {
 	register := mad.NewRequest(mad.Set, mad.AttrServiceRecord, 3, mad.ServiceRecord{ID: 1}.Append(nil))
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
-		n.check(n.path(ipoibMask, 1))
-		if _, err := n.clientOn(n.fabric.Port(3)).Do(t.Context(), n.path(ipoibMask, 1)); err == nil || n.Status().Drops["stranger"] != 1 {
+		n.check(n.path(plainMask, 1))
+		if _, err := n.clientOn(n.fabric.Port(3)).Do(t.Context(), n.path(plainMask, 1)); err == nil || n.Status().Drops["stranger"] != 1 {
 			t.Errorf("a stranger was served: %v", err)
 		}
 	})
 	onFabric(t, setup{engine: func(c *Config) { c.Remote = true }}, func(t *testing.T, n *node) {
 		n.client = n.clientOn(n.fabric.Port(3))
-		n.wantPathQueries(1, n.path(ipoibMask, 1), n.path(ipoibMask, 1))
+		n.wantPathQueries(1, n.path(plainMask, 1), n.path(plainMask, 1))
 		if resp, err := n.send(register); err != nil || resp.Status() != mad.StatusDenied {
 			t.Errorf("a stranger's Set: %x, %v", resp, err)
 		}
@@ -353,8 +353,8 @@ func TestBadMADsAreCountedOrRefused(t *testing.T) {
 				statuses = append(statuses, ev.Message.Status())
 			}
 		})
-		edited := func(at int, v byte) mad.Message { m := n.path(ipoibMask, 1); m[at] = v; return m }
-		for _, m := range []mad.Message{nil, n.path(ipoibMask, 1)[:30], n.path(ipoibMask, 1)[:100], edited(1, 4), edited(2, 9), edited(0, 2), edited(3, 0x33)} {
+		edited := func(at int, v byte) mad.Message { m := n.path(plainMask, 1); m[at] = v; return m }
+		for _, m := range []mad.Message{nil, n.path(plainMask, 1)[:30], n.path(plainMask, 1)[:100], edited(1, 4), edited(2, 9), edited(0, 2), edited(3, 0x33)} {
 			n.serve(port.Packet{Message: m, From: port.Addr{LID: n.fabric.LID(0), QP: 5}})
 		}
 		want := []mad.Status{mad.StatusBadVersion, mad.StatusBadVersion, mad.StatusUnsupportedMethod}

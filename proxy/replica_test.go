@@ -54,7 +54,7 @@ func TestASmallJobOnALargeFabricFetchesNoTable(t *testing.T) {
 }
 
 func TestAfterPreloadLookupsCostNothing(t *testing.T) {
-	onFabric(t, largeFabric(), func(t *testing.T, n *node) {
+	onFabric(t, setup{fabric: largeFabric().fabric, engine: cacheIPoIB}, func(t *testing.T, n *node) {
 		if cost := n.cost(func() { n.mustPreload("rdma_cm") }, mad.AttrPathRecord); cost != 1 {
 			t.Errorf("one table took %d queries", cost)
 		}
@@ -62,7 +62,7 @@ func TestAfterPreloadLookupsCostNothing(t *testing.T) {
 			t.Errorf("progress: %+v", steps)
 		}
 		if cost := n.cost(func() {
-			for _, mask := range []mad.Mask{ipoibMask, cmMask, 0x3c0f, 0x300f} {
+			for _, mask := range []mad.Mask{ipoibMask, cmMask, 0x3c0f, srpMask} {
 				n.checkEach(n.paths(mask, 0, 2001)...)
 			}
 		}); cost != 0 {
@@ -75,7 +75,7 @@ func TestAfterPreloadLookupsCostNothing(t *testing.T) {
 }
 
 func TestPreloadSkipsWhatQoSMakesUseless(t *testing.T) {
-	onFabric(t, setup{before: func(f *sim.Fabric) { f.SetQoS(true) }}, func(t *testing.T, n *node) {
+	onFabric(t, setup{before: func(f *sim.Fabric) { f.SetQoS(true) }, engine: cacheIPoIB}, func(t *testing.T, n *node) {
 		if steps := n.mustPreload("ipoib", "rdma_cm"); steps[0].Skipped != "" || steps[1].Skipped == "" {
 			t.Errorf("progress: %+v", steps)
 		}
@@ -132,9 +132,9 @@ func TestASweepThatDiffersFlushesTheRest(t *testing.T) {
 }
 
 func TestOnlyAlwaysKeepsUnusedTables(t *testing.T) {
-	for mode, want := range map[ReplicaMode]int{ReplicaAuto: 0, ReplicaAlways: 6} {
+	for mode, want := range map[ReplicaMode]int{ReplicaAuto: 0, ReplicaAlways: 5} {
 		onFabric(t, setup{engine: func(c *Config) { c.Replica.Mode = mode }}, func(t *testing.T, n *node) {
-			n.mustPreload("ipoib")
+			n.mustPreload("srp")
 			pass(time.Minute)
 			n.fabric.Failover()
 			pass(time.Hour)
@@ -163,7 +163,7 @@ func TestAnSAThatFailsTablesIsLeftAlone(t *testing.T) {
 			}
 			n.fabric.SetFaults(sim.Faults{})
 			pass(3 * time.Minute)
-			n.wantPathQueries(9, n.paths(ipoibMask, 1, 60)...)
+			n.wantPathQueries(9, n.paths(plainMask, 1, 60)...)
 			n.wantDegraded("")
 		})
 	}

@@ -86,7 +86,7 @@ func TestSubscribersShareOneSubscription(t *testing.T) {
 			l.inform(mad.TrapPortDown, true, mad.StatusOK)
 		}
 		n.wantSubscriptions(1)
-		n.check(n.path(ipoibMask, 1))
+		n.check(n.path(plainMask, 1))
 		n.wantSubscriptions(3)
 		n.fabric.Down(3)
 		a.want(mad.TrapPortDown)
@@ -216,7 +216,7 @@ func TestAStuckWatcherIsCutOff(t *testing.T) {
 
 func TestYieldingReportsLetsALegacyProgramHaveThem(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
-		n.check(n.path(ipoibMask, 1))
+		n.check(n.path(plainMask, 1))
 		restore := n.YieldReports()
 		n.wantSubscriptions(0)
 		legacy := n.listener(port.GSIQP)
@@ -228,7 +228,7 @@ func TestYieldingReportsLetsALegacyProgramHaveThem(t *testing.T) {
 		restore() // too early: the program has not gone yet
 		legacy.agent.Close()
 		pass(reclaimPeriod + portPoll)
-		n.check(n.path(ipoibMask, 1))
+		n.check(n.path(plainMask, 1))
 		n.wantSubscriptions(3)
 		n.wantDegraded("")
 	})

@@ -56,15 +56,15 @@ func (k *Key) Set(req mad.Message) Refusal {
 	method, mask := req.Method(), req.Mask()
 	switch {
 	case req.Attr() != mad.AttrPathRecord:
-		return "not a path"
+		return "no answer about this attribute is kept"
 	case method != mad.Get && method != mad.GetTable:
-		return "not a read"
+		return "it is not a read"
 	case req.SMKey() != 0:
 		return "only the SA can check an SM_Key"
 	case len(req) < mad.HeaderSize+mad.PathRecordSize || req.IsRMPP() || req.AttrModifier() != 0 || req.Status() != 0:
-		return "unusual headers"
+		return "its headers are unusual"
 	case mask&^knownComponents != 0 || mask&1 != mask>>1&1:
-		return "an invalid mask"
+		return "its component mask is invalid"
 	}
 	b := (*[mad.PathRecordSize]byte)(req.Data())
 	sid, dgid, sgid := -uint64(mask&1), -uint64(mask>>2&1), -uint64(mask>>3&1)

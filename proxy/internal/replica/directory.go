@@ -85,16 +85,25 @@ func (d *Directory) Len() int { return len(d.data) / d.stride }
 // Bytes returns the memory that the directory takes.
 func (d *Directory) Bytes() int { return len(d.data) + 4*d.Len()*len(d.indexes) }
 
+// Searchable reports whether req is a plain read of a directory by its indexed components.
+func Searchable(req mad.Message) bool {
+	s, known := schemas[req.Attr()]
+	others := req.Mask()
+	for _, f := range s.fields {
+		others &^= f.mask
+	}
+	return known && others == 0 && (req.Method() == mad.Get || req.Method() == mad.GetTable) &&
+		req.SMKey() == 0 && req.AttrModifier() == 0 && !req.IsRMPP() && len(req.Data()) >= req.Attr().Size()
+}
+
 // AppendReply appends the SA's response to req, a request for the directory's attribute,
 // if that is certain. doubts says whether a port, or cache.AnyPort, has changed since.
 func (d *Directory) AppendReply(dst []byte, req mad.Message, doubts func(mad.GUID) bool) (mad.Message, bool) {
-	method := req.Method()
-	if method != mad.Get && method != mad.GetTable || req.SMKey() != 0 || req.AttrModifier() != 0 ||
-		req.IsRMPP() || len(req.Data()) < req.Attr().Size() {
+	if !Searchable(req) {
 		return nil, false
 	}
-	rows, unique, ok := d.match(req.Mask(), req.Data())
-	if !ok || len(rows) == 0 || method == mad.Get && len(rows) > 1 || !unique && doubts(cache.AnyPort) {
+	rows, unique := d.match(req.Mask(), req.Data())
+	if len(rows) == 0 || req.Method() == mad.Get && len(rows) > 1 || !unique && doubts(cache.AnyPort) {
 		return nil, false
 	}
 	data := make([]byte, 0, len(rows)*d.stride)
@@ -110,18 +119,16 @@ func (d *Directory) AppendReply(dst []byte, req mad.Message, doubts func(mad.GUI
 	return req.AppendReply(dst, d.stride, data), true
 }
 
-// match returns the rows that agree with template, unless mask has other components
-// than the indexed ones.
-func (d *Directory) match(mask mad.Mask, template []byte) (rows []int32, unique, ok bool) {
+// match returns the rows that agree with template.
+func (d *Directory) match(mask mad.Mask, template []byte) (rows []int32, unique bool) {
 	if mask == 0 {
-		return d.allRows(), false, true
+		return d.allRows(), false
 	}
 	first := true
 	for i, f := range d.fields {
 		if !mask.Has(f.mask) {
 			continue
 		}
-		mask &^= f.mask
 		unique = unique || f.unique
 		compare := func(row int32, want []byte) int { return bytes.Compare(f.of(d.record(row)), want) }
 		want := f.of(template)
@@ -135,5 +142,5 @@ func (d *Directory) match(mask mad.Mask, template []byte) (rows []int32, unique,
 			rows = append(rows, index[at])
 		}
 	}
-	return rows, unique, mask == 0
+	return rows, unique
 }
