@@ -9,6 +9,7 @@ const (
 	AttrNotice           Attr = 0x02
 	AttrInformInfo       Attr = 0x03
 	AttrNodeRecord       Attr = 0x11
+	AttrPortInfoRecord   Attr = 0x12
 	AttrServiceRecord    Attr = 0x31
 	AttrPathRecord       Attr = 0x35
 	AttrMCMemberRecord   Attr = 0x38
@@ -18,7 +19,7 @@ const (
 
 var attrNames = map[Attr]string{
 	AttrClassPortInfo: "ClassPortInfo", AttrNotice: "Notice", AttrInformInfo: "InformInfo",
-	AttrNodeRecord: "NodeRecord", 0x12: "PortInfoRecord", 0x13: "SLtoVLMappingTableRecord",
+	AttrNodeRecord: "NodeRecord", AttrPortInfoRecord: "PortInfoRecord", 0x13: "SLtoVLMappingTableRecord",
 	0x14: "SwitchInfoRecord", 0x15: "LinearForwardingTableRecord", 0x16: "RandomForwardingTableRecord",
 	0x17: "MulticastForwardingTableRecord", 0x18: "SMInfoRecord", 0x20: "LinkRecord", 0x30: "GUIDInfoRecord",
 	AttrServiceRecord: "ServiceRecord", 0x33: "PKeyTableRecord", AttrPathRecord: "PathRecord",

@@ -1,6 +1,7 @@
 // Package mad holds the wire formats of InfiniBand Subnet Administration (SA): the
 // MAD, RMPP and SA headers, the records that saproxy understands, component masks
-// and statuses. Any other attribute passes through as opaque bytes. It does no I/O.
+// and statuses. Any other attribute passes through as opaque bytes. It also holds what
+// a scan for storage reads in Device Management. It does no I/O.
 package mad
 
 import (
@@ -94,6 +95,9 @@ func (m Message) SetAttr(v Attr) { be.PutUint16(m[16:], uint16(v)) }
 
 // AttrModifier returns the attribute modifier.
 func (m Message) AttrModifier() uint32 { return be.Uint32(m[20:]) }
+
+// SetAttrModifier sets the attribute modifier.
+func (m Message) SetAttrModifier(v uint32) { be.PutUint32(m[20:], v) }
 
 // SMKey returns the SM_Key, which marks a request as trusted.
 func (m Message) SMKey() uint64 { return be.Uint64(m[36:]) }

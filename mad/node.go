@@ -72,8 +72,10 @@ func (n NodeRecord) Append(b []byte) []byte {
 // textSize is the length of a node description or a service name, padded with NULs.
 const textSize = 64
 
-func parseText(b []byte) string {
-	text, _, _ := bytes.Cut(b[:textSize], []byte{0})
+func parseText(b []byte) string { return untilNUL(b[:textSize]) }
+
+func untilNUL(b []byte) string {
+	text, _, _ := bytes.Cut(b, []byte{0})
 	return string(text)
 }
 

@@ -66,3 +66,17 @@ func (n Notice) Subject() (GID, bool) {
 
 // SetSubject sets the port or group of one of traps 64 to 67.
 func (n *Notice) SetSubject(g GID) { copy(n.Details[6:], g[:]) }
+
+// Capabilities returns the port that a trap 144 is about, and the capabilities that it now has.
+func (n Notice) Capabilities() (lid LID, now PortCapabilities, ok bool) {
+	if !n.Generic || n.Trap != TrapPortChanged {
+		return 0, 0, false
+	}
+	return LID(be.Uint16(n.Details[2:])), PortCapabilities(be.Uint32(n.Details[6:])), true
+}
+
+// SetCapabilities sets the port and the capabilities of a trap 144.
+func (n *Notice) SetCapabilities(lid LID, now PortCapabilities) {
+	be.PutUint16(n.Details[2:], uint16(lid))
+	be.PutUint32(n.Details[6:], uint32(now))
+}
