@@ -31,7 +31,7 @@ type registration struct {
 	_           uint16
 	_           uint32 // flags
 	methods     [2]uint64
-	_           uint32 // OUI
+	oui         uint32
 	rmppVersion uint8
 	_           [3]byte
 }

@@ -27,7 +27,7 @@ func List() ([]string, error) { return thisHost.list() }
 
 // Open opens the port "DEVICE:N", or the first InfiniBand port of "DEVICE". The error
 // matches fs.ErrNotExist if there is no such port, and fs.ErrPermission if access to its
-// device is denied. The port also implements port.SMA.
+// device is denied. The port also implements port.SMA and port.ClassPort.
 func Open(name string) (port.Port, error) { return thisHost.open(name) }
 
 func (h host) open(name string) (port.Port, error) {
@@ -72,11 +72,11 @@ func (p *hcaPort) usable() error {
 }
 
 func (p *hcaPort) Register(h port.Handler, methods ...mad.Method) (port.Agent, error) {
-	r := registration{qp: port.GSIQP, class: mad.ClassSA, version: mad.ClassVersion, rmppVersion: mad.RMPPVersion}
-	for _, m := range methods {
-		r.addMethod(m)
-	}
-	a, err := p.listen(r, func(_ *device, message []byte, from port.Addr) {
+	return p.register(saClass, h, methods)
+}
+
+func (p *hcaPort) register(c class, h port.Handler, methods []mad.Method) (port.Agent, error) {
+	a, err := p.listen(c.registration(methods), func(_ *device, message []byte, from port.Addr) {
 		h(port.Packet{Message: message, From: from})
 	})
 	if err != nil {
@@ -96,7 +96,7 @@ func (p *hcaPort) listen(r registration, handle func(*device, []byte, port.Addr)
 	if err != nil {
 		return nil, fmt.Errorf("port %s: %w", p.Name(), err)
 	}
-	a := &agent{port: p, dev: dev, done: make(chan struct{})}
+	a := &agent{port: p, class: class{r.class, r.version, r.oui}, dev: dev, done: make(chan struct{})}
 	p.agents[a] = struct{}{}
 	go func() {
 		defer close(a.done)
@@ -138,9 +138,10 @@ func (p *hcaPort) Close() error {
 func isClosed(err error) bool { return errors.Is(err, os.ErrClosed) }
 
 type agent struct {
-	port *hcaPort
-	dev  *device
-	done chan struct{}
+	port  *hcaPort
+	class class
+	dev   *device
+	done  chan struct{}
 }
 
 func (a *agent) Send(m mad.Message, to port.Addr, timeout time.Duration) error {
@@ -151,20 +152,15 @@ func (a *agent) Send(m mad.Message, to port.Addr, timeout time.Duration) error {
 }
 
 func (a *agent) send(m mad.Message, to port.Addr, timeout time.Duration) error {
-	if err := m.Check(); err != nil {
+	m, err := a.class.frame(m)
+	if err != nil {
 		return err
 	}
-	if len(m) > port.MaxMessage {
-		return fmt.Errorf("a message of %d bytes is over the limit of %d", len(m), port.MaxMessage)
-	}
-	if len(m) > mad.Size && !m.IsRMPP() {
-		return fmt.Errorf("a message of %d bytes needs the RMPP Active flag", len(m))
-	}
 	h := header{timeout: max(timeout, 0), addr: to}
-	if m.IsRMPP() && m.Method().IsResponse() {
+	if a.class.hasRMPP() && m.IsRMPP() && m.Method().IsResponse() {
 		h.retries = rmppRetries
 	}
-	err := a.dev.write(h, m)
+	err = a.dev.write(h, m)
 	switch {
 	case isClosed(err):
 		return port.ErrClosed

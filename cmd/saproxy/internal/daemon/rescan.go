@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
+	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 )
 
@@ -30,6 +32,10 @@ func (p watchedPort) Info() (port.Info, error) {
 		}
 	}
 	return info, err
+}
+
+func (p watchedPort) RegisterClass(c port.Class, h port.Handler, methods ...mad.Method) (port.Agent, error) {
+	return ports.RegisterClass(p.Port, c, h, methods...)
 }
 
 func (d *daemon) supervise(ctx context.Context) {

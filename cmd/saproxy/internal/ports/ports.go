@@ -2,10 +2,12 @@
 package ports
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
 
+	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/port/ibsim"
 	"github.com/saproxy/saproxy/proxy/port/sim"
@@ -71,6 +73,20 @@ type simPort struct {
 }
 
 func (p simPort) Close() error { return p.fabric.Close() }
+
+func (p simPort) RegisterClass(c port.Class, h port.Handler, methods ...mad.Method) (port.Agent, error) {
+	return RegisterClass(p.Port, c, h, methods...)
+}
+
+// RegisterClass registers an agent for a class other than the SA's. A type that wraps a port
+// implements port.ClassPort with it. The error matches errors.ErrUnsupported if p has no such classes.
+func RegisterClass(p port.Port, c port.Class, h port.Handler, methods ...mad.Method) (port.Agent, error) {
+	classes, ok := p.(port.ClassPort)
+	if !ok {
+		return nil, fmt.Errorf("port %s does not carry class %#02x: %w", p.Name(), c.Number, errors.ErrUnsupported)
+	}
+	return classes.RegisterClass(c, h, methods...)
+}
 
 // List returns the names of this host's InfiniBand ports.
 func List() ([]string, error) { return umad.List() }

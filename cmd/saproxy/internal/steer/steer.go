@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 )
@@ -80,6 +81,11 @@ func (s *Steerer) Info() (port.Info, error) {
 		}
 	}
 	return info, err
+}
+
+// RegisterClass implements port.ClassPort.
+func (s *Steerer) RegisterClass(c port.Class, h port.Handler, methods ...mad.Method) (port.Agent, error) {
+	return ports.RegisterClass(s.Port, c, h, methods...)
 }
 
 func (s *Steerer) current() record {

@@ -33,6 +33,28 @@ func register(t *testing.T, p port.Port, methods ...mad.Method) inbox {
 	return inbox{agent, packets}
 }
 
+func registerClass(t *testing.T, n node, c port.Class, methods ...mad.Method) inbox {
+	t.Helper()
+	return register(t, classAsSA{Port: n.open(t), class: c}, methods...)
+}
+
+// classAsSA registers its class in place of the SA's.
+type classAsSA struct {
+	port.Port
+	class port.Class
+}
+
+func (p classAsSA) Register(h port.Handler, methods ...mad.Method) (port.Agent, error) {
+	return p.Port.(port.ClassPort).RegisterClass(p.class, h, methods...)
+}
+
+func classRequest(c port.Class, size int) mad.Message {
+	m := make(mad.Message, size)
+	m[0], m[1], m[2] = mad.BaseVersion, c.Number, c.Version
+	m.SetMethod(mad.Get)
+	return m
+}
+
 func (i inbox) send(t *testing.T, m mad.Message, to port.Addr, timeout time.Duration) {
 	t.Helper()
 	if err := i.Send(m, to, timeout); err != nil {
@@ -105,6 +127,44 @@ func TestUMAD(t *testing.T) {
 			if r := client.next(t).Message; uint32(r.TID()) != uint32(i) || !bytes.Equal(r.Data(), data) {
 				t.Errorf("a table of %d bytes arrived with %d and TID %#x", size, len(r.Data()), r.TID())
 			}
+		}
+	})
+
+	t.Run("a vendor class", func(t *testing.T) {
+		class := port.Class{Number: 0x30, Version: 1, OUI: 0x021234}
+		client, server := registerClass(t, local, class), registerClass(t, smNode, class, mad.Get)
+		if _, err := smNode.open(t).(port.ClassPort).RegisterClass(class, func(port.Packet) {}, mad.Get); !errors.Is(err, port.ErrMethodInUse) {
+			t.Errorf("a second owner gets %v", err)
+		}
+		request := classRequest(class, 40)
+		if client.Send(request, smNode.addr(t), time.Minute) == nil {
+			t.Error("a request without the OUI was sent")
+		}
+		copy(request[37:], []byte{0x02, 0x12, 0x34})
+		for i, size := range []int{0, 216, 217, 100_000} {
+			request.SetTID(mad.TID(i))
+			client.send(t, request, smNode.addr(t), time.Minute)
+			got := server.next(t)
+			reply := append(got.Message[:40], randomBytes(size)...)
+			reply.SetMethod(mad.GetResp)
+			reply.SetRMPP(mad.RMPPHeader{Flags: mad.RMPPActive})
+			server.send(t, reply, got.From, 0)
+			if r := client.next(t).Message; !bytes.Equal(r[36:], reply[36:]) {
+				t.Errorf("a reply of %d bytes arrived with %d", len(reply), len(r))
+			}
+		}
+	})
+
+	t.Run("Device Management", func(t *testing.T) {
+		class := port.Class{Number: 0x06, Version: 1}
+		client, server := registerClass(t, local, class), registerClass(t, peer, class, mad.Get)
+		client.send(t, classRequest(class, mad.CommonSize), peer.addr(t), time.Minute)
+		got := server.next(t)
+		reply := append(got.Message[:mad.CommonSize], bytes.Repeat([]byte{0xff}, mad.Size-mad.CommonSize)...)
+		reply.SetMethod(mad.GetResp)
+		server.send(t, reply, got.From, 0)
+		if r := client.next(t).Message; !bytes.Equal(r, reply) {
+			t.Errorf("the reply is %x, want %x", r, reply)
 		}
 	})
 
