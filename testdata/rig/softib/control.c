@@ -1,16 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /* The files under /sys/kernel/debug/softib. The rig's README describes them. */
 #include <linux/debugfs.h>
-#include <linux/kfifo.h>
 #include <linux/module.h>
 
 #include "softib.h"
 
+#define TRACE_LOST	1
+#define TRACE_GRH	2
+
 struct trace_record {
 	u8 from, to;		/* HCA numbers; equal for loopback */
-	u8 lost;
+	u8 flags;
 	u8 sl;
 	__be16 slid, dlid;
+	__be32 src_qp, dest_qp;
+	u8 sgid[16], dgid[16];	/* zero without a GRH */
 	u8 mad[IB_MGMT_MAD_SIZE];
 };
 
@@ -23,12 +27,16 @@ void trace_packet(const struct packet *pkt, const struct hca *to, bool lost)
 	struct trace_record rec = {
 		.from = pkt->from->index,
 		.to = to->index,
-		.lost = lost,
+		.flags = (lost ? TRACE_LOST : 0) | (pkt->has_grh ? TRACE_GRH : 0),
 		.sl = pkt->sl,
 		.slid = cpu_to_be16(pkt->slid),
 		.dlid = cpu_to_be16(pkt->dlid),
+		.src_qp = cpu_to_be32(pkt->src_qp),
+		.dest_qp = cpu_to_be32(pkt->dest_qp),
 	};
 
+	memcpy(rec.sgid, pkt->grh.sgid.raw, sizeof(rec.sgid));
+	memcpy(rec.dgid, pkt->grh.dgid.raw, sizeof(rec.dgid));
 	memcpy(rec.mad, pkt->data, sizeof(rec.mad));
 	if (!kfifo_put(&trace, rec))
 		trace_overruns++;
@@ -79,7 +87,7 @@ DEFINE_DEBUGFS_ATTRIBUTE(link_fops, link_get, link_set, "%llu\n");
 
 static int reset_set(void *data, u64 value)
 {
-	wire_flush();
+	wire_drain();
 	spin_lock_irq(&subnet_lock);
 	subnet_reset();
 	kfifo_reset(&trace);
@@ -102,6 +110,7 @@ void control_init(void)
 
 		debugfs_create_file_unsafe("link", 0600, dir, hcas[i], &link_fops);
 		debugfs_create_u32("loss", 0600, dir, &hcas[i]->loss);
+		debugfs_create_u32("delay", 0600, dir, &hcas[i]->delay);
 		debugfs_create_bool("loopback", 0600, dir, &hcas[i]->loopback);
 	}
 }

@@ -66,13 +66,18 @@ static void switch_reset(void)
 
 static void hca_reset(struct hca *hca)
 {
+	/* ib_cm and ib_srpt set these once, when they attach. */
+	u32 set_by_drivers = be32_to_cpu(hca->port.info.cap_mask) &
+			     (IB_PORT_CM_SUP | IB_PORT_DEVICE_MGMT_SUP);
+
 	port_reset(&hca->port, GUID_BASE + 0x10 * hca->index + 1,
 		   IB_PORT_TRAP_SUP | IB_PORT_SL_MAP_SUP | IB_PORT_CLIENT_REG_SUP |
-		   (be32_to_cpu(hca->port.info.cap_mask) & IB_PORT_CM_SUP));
+		   set_by_drivers);
 	snprintf(hca->ibdev.node_desc, IB_DEVICE_NODE_DESC_MAX, "node%d", hca->index);
 	hca->cabled = true;
 	hca->loopback = true;
 	hca->loss = 0;
+	hca->delay = 0;
 }
 
 /* Puts every node back as it was at power-on. */
@@ -94,7 +99,8 @@ static struct hca *hca_alloc(int index)
 	if (!hca)
 		return NULL;
 	hca->index = index;
-	hca->next_qpn = 0x40;
+	/* Unequal ranges, so that a packet with a wrong DLID finds no QP to take it. */
+	hca->next_qpn = (index + 1) << 16;
 	INIT_LIST_HEAD(&hca->qps);
 	hca_reset(hca);
 	hca->ibdev.node_type = RDMA_NODE_IB_CA;
@@ -103,7 +109,13 @@ static struct hca *hca_alloc(int index)
 	hca->ibdev.num_comp_vectors = 1;
 	hca->ibdev.dev.parent = parent;
 	ib_set_device_ops(&hca->ibdev, &device_ops);
-	ib_set_device_ops(&hca->ibdev, &queue_ops);
+	ib_set_device_ops(&hca->ibdev, &cq_ops);
+	ib_set_device_ops(&hca->ibdev, &qp_ops);
+	ib_set_device_ops(&hca->ibdev, &memory_ops);
+	/* Programs share no memory with this device: they post and poll by system call. */
+	hca->ibdev.uverbs_cmd_mask |=
+		BIT_ULL(IB_USER_VERBS_CMD_POST_SEND) | BIT_ULL(IB_USER_VERBS_CMD_POST_RECV) |
+		BIT_ULL(IB_USER_VERBS_CMD_POLL_CQ) | BIT_ULL(IB_USER_VERBS_CMD_REQ_NOTIFY_CQ);
 	return hca;
 }
 
@@ -113,7 +125,7 @@ static void teardown(int registered)
 
 	for (i = 0; i < registered; i++)
 		ib_unregister_device(&hcas[i]->ibdev);
-	wire_flush();
+	wire_drain();
 	for (i = 0; i < NUM_HCAS && hcas[i]; i++)
 		ib_dealloc_device(&hcas[i]->ibdev);
 	root_device_unregister(parent);

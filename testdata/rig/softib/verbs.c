@@ -14,6 +14,12 @@ static int query_device(struct ib_device *ibdev, struct ib_device_attr *attr,
 		.max_qp_wr = MAX_QUEUE_DEPTH,
 		.max_send_sge = MAX_SGE,
 		.max_recv_sge = MAX_SGE,
+		.max_sge_rd = MAX_SGE,
+		.max_qp_rd_atom = 16,
+		.max_qp_init_rd_atom = 16,
+		.max_mr = INT_MAX,
+		.max_mr_size = U64_MAX,
+		.page_size_cap = PAGE_SIZE,
 		.max_cq = 1024,
 		.max_cqe = MAX_QUEUE_DEPTH,
 		.max_pd = 1024,
@@ -54,7 +60,7 @@ static int query_port(struct ib_device *ibdev, u32 num, struct ib_port_attr *att
 	spin_unlock_irqrestore(&subnet_lock, flags);
 
 	attr->max_mtu = IB_MTU_4096;
-	attr->max_msg_sz = MAX_PAYLOAD;
+	attr->max_msg_sz = MAX_MESSAGE;
 	attr->max_vl_num = 4;
 	attr->active_width = IB_WIDTH_4X;
 	attr->active_speed = IB_SPEED_QDR;
@@ -153,25 +159,28 @@ static int accept_pd(struct ib_pd *pd, struct ib_udata *udata)
 	return 0;
 }
 
-/* Kernel clients attach only to devices that have the memory region verbs. */
-static struct ib_mr *get_dma_mr(struct ib_pd *pd, int access)
+/* Nor does a program's context. */
+struct context {
+	struct ib_ucontext ibcontext;
+};
+
+static int alloc_ucontext(struct ib_ucontext *context, struct ib_udata *udata)
 {
-	return ERR_PTR(-EOPNOTSUPP);
+	return 0;
 }
 
-static struct ib_mr *reg_user_mr(struct ib_pd *pd, u64 start, u64 length, u64 iova,
-				 int access, struct ib_udata *udata)
+static void dealloc_ucontext(struct ib_ucontext *context)
 {
-	return ERR_PTR(-EOPNOTSUPP);
-}
-
-static int dereg_mr(struct ib_mr *mr, struct ib_udata *udata)
-{
-	return -EOPNOTSUPP;
 }
 
 const struct ib_device_ops device_ops = {
 	.owner = THIS_MODULE,
+	/*
+	 * libibverbs needs a provider for the device. At ABI 1, the one for qib
+	 * (ipathverbs) knows nothing of the hardware, and only makes system calls.
+	 */
+	.driver_id = RDMA_DRIVER_QIB,
+	.uverbs_abi_ver = 1,
 	.query_device = query_device,
 	.modify_device = modify_device,
 	.query_port = query_port,
@@ -186,9 +195,9 @@ const struct ib_device_ops device_ops = {
 	.destroy_ah = destroy_ah,
 	.alloc_pd = accept_pd,
 	.dealloc_pd = accept_pd,
-	.get_dma_mr = get_dma_mr,
-	.reg_user_mr = reg_user_mr,
-	.dereg_mr = dereg_mr,
+	.alloc_ucontext = alloc_ucontext,
+	.dealloc_ucontext = dealloc_ucontext,
+	INIT_RDMA_OBJ_SIZE(ib_ucontext, context, ibcontext),
 	INIT_RDMA_OBJ_SIZE(ib_ah, ah, ibah),
 	INIT_RDMA_OBJ_SIZE(ib_pd, pd, ibpd),
 };

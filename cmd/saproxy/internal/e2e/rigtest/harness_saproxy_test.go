@@ -91,9 +91,8 @@ func proxied(argv ...string) []string { return append([]string{"saproxy", "exec"
 
 // openToAll lets any user open the node's umad device, until the test ends.
 func (n node) openToAll(t *testing.T) {
-	path := fmt.Sprintf("/dev/infiniband/umad%d", n)
-	run(t, "chmod", "666", path)
-	t.Cleanup(func() { os.Chmod(path, 0o600) })
+	run(t, "chmod", "666", n.umad())
+	t.Cleanup(func() { os.Chmod(n.umad(), 0o600) })
 }
 
 // enableSMService makes this look like a host that starts OpenSM at boot, until the test ends.

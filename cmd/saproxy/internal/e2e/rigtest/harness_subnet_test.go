@@ -82,9 +82,14 @@ func (n node) plug(t *testing.T) {
 	waitFor(t, n.port()+" to become active", func() bool { return n.active(t) })
 }
 
-// lose makes the node's cable lose that share of SA packets, in both directions.
+// lose makes the node's cable lose that share of the MADs other than SMPs, in both directions.
 func (n node) lose(t *testing.T, percent int) {
 	writeFile(t, softib+n.device()+"/loss", strconv.Itoa(percent))
+}
+
+// delayAnswers holds each SA answer that the node sends for that long, all side by side.
+func (n node) delayAnswers(t *testing.T, d time.Duration) {
+	writeFile(t, softib+n.device()+"/delay", fmt.Sprint(d.Milliseconds()))
 }
 
 // breakLoopback makes the HCA drop packets that it sends to its own LID.
@@ -102,25 +107,41 @@ func newSubnet(t *testing.T, options smOptions) *sm {
 	return s
 }
 
-// packet is an SA packet as the switch saw it.
+// packet is a MAD, other than an SMP, as the switch saw it.
 type packet struct {
-	from, to   node // equal for a packet that the HCA looped back
-	lost       bool
-	sl         mad.SL
-	slid, dlid mad.LID
-	mad        mad.Message
+	from, to      node // equal for a packet that the HCA looped back
+	lost, grh     bool
+	sl            mad.SL
+	slid, dlid    mad.LID
+	srcQP, destQP uint32
+	sgid, dgid    mad.GID // of the GRH
+	mad           mad.Message
 }
 
 type packets []packet
 
-// wire returns the SA packets since the last call.
+// wire returns the SA packets since the last call of wire or allMADs.
 func wire(t *testing.T) packets {
 	t.Helper()
+	return allMADs(t).where(func(p packet) bool { return p.class() == saClass })
+}
+
+const saClass = 0x03
+
+func (p packet) class() byte { return p.mad[1] }
+
+// allMADs is wire for every class but the SM's: also connections, device management and vendors.
+func allMADs(t *testing.T) packets {
+	t.Helper()
+	const header = 48
 	var all packets
-	for r := range slices.Chunk(must(os.ReadFile(softib+"trace"))(t), 8+mad.Size) {
+	be := binary.BigEndian
+	for r := range slices.Chunk(must(os.ReadFile(softib+"trace"))(t), header+mad.Size) {
 		all = append(all, packet{
-			from: node(r[0]), to: node(r[1]), lost: r[2] != 0, sl: mad.SL(r[3]),
-			slid: mad.LID(binary.BigEndian.Uint16(r[4:])), dlid: mad.LID(binary.BigEndian.Uint16(r[6:])), mad: r[8:],
+			from: node(r[0]), to: node(r[1]), lost: r[2]&1 != 0, grh: r[2]&2 != 0, sl: mad.SL(r[3]),
+			slid: mad.LID(be.Uint16(r[4:])), dlid: mad.LID(be.Uint16(r[6:])),
+			srcQP: be.Uint32(r[8:]), destQP: be.Uint32(r[12:]),
+			sgid: mad.GID(r[16:32]), dgid: mad.GID(r[32:header]), mad: r[header:],
 		})
 	}
 	if n := readFile(t, softib+"trace_overruns"); n != "0" {

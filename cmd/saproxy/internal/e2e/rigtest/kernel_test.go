@@ -41,7 +41,7 @@ func TestKernelClients(t *testing.T) {
 
 	d := startProxy(t, quiet)
 	expect("through a cold proxy", 1000)
-	if s := d.port(t, local); s.Misses < 2 || s.Hits != 0 {
+	if s := d.port(t, local); s.Misses < 1 || s.Hits != 0 {
 		t.Errorf("a cold proxy has %d hits and %d misses", s.Hits, s.Misses)
 	}
 	sent := pathQueries(t)
@@ -54,8 +54,10 @@ func TestKernelClients(t *testing.T) {
 	}
 
 	expect("through a warm proxy", 2000)
-	if n, hits := len(pathQueries(t)), d.port(t, local).Hits; n != 0 || hits < 2 {
-		t.Errorf("a repeat put %d path queries on the wire, and made %d hits", n, hits)
+	// IPoIB keeps its answer for good, so it always gets the SA's.
+	others := pathQueries(t).where(func(p packet) bool { return p.mad.Mask() != ipoibShape })
+	if n, hits := len(others), d.port(t, local).Hits; n != 0 || hits != 1 {
+		t.Errorf("a repeat put %d path queries on the wire beside IPoIB's, and made %d hits", n, hits)
 	}
 
 	d.kill()

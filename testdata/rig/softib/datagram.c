@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* Sends and receives datagrams: on QP0, QP1 and UD queue pairs. */
+#include "softib.h"
+
+static void address_packet(struct packet *pkt, struct qp *qp, const struct ib_ud_wr *wr)
+{
+	const struct rdma_ah_attr *to = &container_of(wr->ah, struct ah, ibah)->attr;
+	const struct port *p = &pkt->from->port;
+	u16 pkey_index = qp->ibqp.qp_type == IB_QPT_GSI ? wr->pkey_index : qp->pkey_index;
+
+	pkt->slid = port_lid(p) | (rdma_ah_get_path_bits(to) & port_path_mask(p));
+	pkt->dlid = rdma_ah_get_dlid(to);
+	pkt->sl = rdma_ah_get_sl(to);
+	pkt->pkey = be16_to_cpu(p->pkeys[pkey_index % NUM_PKEYS]);
+	pkt->src_qp = qp->ibqp.qp_num;
+	pkt->dest_qp = wr->remote_qpn;
+	pkt->qkey = wr->remote_qkey & IB_QP_SET_QKEY && wr->remote_qkey != IB_QP1_QKEY ?
+		    qp->qkey : wr->remote_qkey;
+	pkt->has_grh = rdma_ah_get_ah_flags(to) & IB_AH_GRH;
+	if (!pkt->has_grh)
+		return;
+	pkt->grh.version_tclass_flow =
+		cpu_to_be32(6 << 28 | to->grh.traffic_class << 20 | to->grh.flow_label);
+	pkt->grh.next_hdr = 0x1b;
+	pkt->grh.hop_limit = to->grh.hop_limit;
+	pkt->grh.sgid.global.subnet_prefix = p->info.gid_prefix;
+	pkt->grh.sgid.global.interface_id = p->guids[to->grh.sgid_index % NUM_GUIDS];
+	pkt->grh.dgid = to->grh.dgid;
+}
+
+int datagram_send(struct qp *qp, const struct ib_send_wr *wr)
+{
+	const struct ib_sge *sge;
+	struct packet *pkt;
+	u64 len = sge_total(wr);
+	u8 *at;
+
+	if (!is_send(wr) || len > MAX_PAYLOAD)
+		return -EINVAL;
+	pkt = packet_alloc(to_hca(qp->ibqp.device), len);
+	if (!pkt)
+		return -ENOMEM;
+	at = pkt->data;
+	for (sge = wr->sg_list; sge < wr->sg_list + wr->num_sge; at += sge++->length) {
+		if (!memory_allows(qp, sge, 0)) {
+			kfree(pkt);
+			qp_complete_send(qp, wr, IB_WC_LOC_PROT_ERR);
+			return 0;
+		}
+		memory_load(sge, 0, at, sge->length);
+	}
+	pkt->has_imm = wr->opcode == IB_WR_SEND_WITH_IMM;
+	pkt->imm = wr->ex.imm_data;
+	address_packet(pkt, qp, ud_wr(wr));
+	wire_send(pkt);
+	qp_complete_send(qp, wr, IB_WC_SUCCESS);
+	return 0;
+}
+
+/* Returns the index of the P_Key that admits the packet to the QP, or -1. */
+static int admit(const struct port *p, const struct qp *qp, const struct packet *pkt)
+{
+	int i;
+
+	if (qp->ibqp.qp_type == IB_QPT_SMI)
+		return 0;
+	if (qp->ibqp.qp_type == IB_QPT_RC || pkt->qkey != qp->qkey)
+		return -1;
+	for (i = 0; i < NUM_PKEYS; i++)
+		if ((qp->ibqp.qp_type == IB_QPT_GSI || i == qp->pkey_index) &&
+		    pkeys_match(pkt->pkey, be16_to_cpu(p->pkeys[i])))
+			return i;
+	return -1;
+}
+
+static void qp_receive(const struct port *p, struct qp *qp, const struct packet *pkt)
+{
+	u32 len = sizeof(pkt->grh) + pkt->len;
+	int pkey_index = admit(p, qp, pkt);
+	struct recv_buffer buf;
+	bool writable;
+
+	if (pkey_index < 0 || !qp_can_receive(qp) ||
+	    !kfifo_peek(&qp->buffers, &buf) || buf.sge.length < len)
+		return;
+	kfifo_skip(&qp->buffers);
+	writable = memory_allows(qp, &buf.sge, IB_ACCESS_LOCAL_WRITE);
+	if (writable) {
+		/* A datagram's buffer starts with room for a GRH, present or not. */
+		memory_store(&buf.sge, 0, &pkt->grh, sizeof(pkt->grh));
+		memory_store(&buf.sge, sizeof(pkt->grh), pkt->data, pkt->len);
+	}
+	cq_add(qp->ibqp.recv_cq, (struct ib_wc){
+		.wr_id = buf.wr_id,
+		.status = writable ? IB_WC_SUCCESS : IB_WC_LOC_PROT_ERR,
+		.opcode = IB_WC_RECV,
+		.qp = &qp->ibqp,
+		.byte_len = len,
+		.src_qp = pkt->src_qp,
+		.slid = pkt->slid,
+		.sl = pkt->sl,
+		.wc_flags = (pkt->has_grh ? IB_WC_GRH : 0) | (pkt->has_imm ? IB_WC_WITH_IMM : 0),
+		.ex.imm_data = pkt->imm,
+		.pkey_index = pkey_index,
+		.dlid_path_bits = pkt->dlid & port_path_mask(p),
+		.port_num = 1,
+	});
+}
+
+void hca_receive(struct hca *hca, const struct packet *pkt)
+{
+	struct qp *qp;
+
+	list_for_each_entry(qp, &hca->qps, link)
+		if (pkt->dest_qp == IB_MULTICAST_QPN ?
+		    pkt->has_grh && qp_find_group(qp, &pkt->grh.dgid) :
+		    pkt->dest_qp == qp->ibqp.qp_num)
+			qp_receive(&hca->port, qp, pkt);
+}

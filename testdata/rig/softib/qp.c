@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* Queue pairs: their states, their multicast groups, and the posting of work. */
+#include "softib.h"
+
+#define to_qp(p) container_of(p, struct qp, ibqp)
+
+static int create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *init,
+		     struct ib_udata *udata)
+{
+	bool special = init->qp_type == IB_QPT_SMI || init->qp_type == IB_QPT_GSI;
+	struct hca *hca = to_hca(ibqp->device);
+	struct qp *qp = to_qp(ibqp);
+	int err;
+
+	if (init->create_flags || init->srq ||
+	    (!special && init->qp_type != IB_QPT_UD && init->qp_type != IB_QPT_RC))
+		return -EOPNOTSUPP;
+	if (init->cap.max_recv_wr > MAX_QUEUE_DEPTH)
+		return -EINVAL;
+	err = kfifo_alloc(&qp->buffers, max(init->cap.max_recv_wr, 2U), GFP_KERNEL);
+	if (err)
+		return err;
+	init->cap.max_inline_data = 0;
+	qp->cap = init->cap;
+	qp->signal_all = init->sq_sig_type == IB_SIGNAL_ALL_WR;
+	INIT_LIST_HEAD(&qp->pending);
+
+	spin_lock_irq(&subnet_lock);
+	ibqp->qp_num = special ? init->qp_type == IB_QPT_GSI : hca->next_qpn++;
+	list_add_tail(&qp->link, &hca->qps);
+	spin_unlock_irq(&subnet_lock);
+	return 0;
+}
+
+static int destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata)
+{
+	struct qp *qp = to_qp(ibqp);
+
+	spin_lock_irq(&subnet_lock);
+	qp->state = IB_QPS_RESET;
+	connected_progress(qp);
+	cq_purge(ibqp->send_cq, ibqp);
+	cq_purge(ibqp->recv_cq, ibqp);
+	list_del(&qp->link);
+	spin_unlock_irq(&subnet_lock);
+	kfifo_free(&qp->buffers);
+	return 0;
+}
+
+/* Enters the error state, which hands back the receive buffers. Clients wait for them. */
+void qp_fail(struct qp *qp)
+{
+	struct recv_buffer buf;
+
+	qp->state = IB_QPS_ERR;
+	while (kfifo_get(&qp->buffers, &buf))
+		cq_add(qp->ibqp.recv_cq, (struct ib_wc){
+			.wr_id = buf.wr_id,
+			.status = IB_WC_WR_FLUSH_ERR,
+			.opcode = IB_WC_RECV,
+			.qp = &qp->ibqp,
+		});
+}
+
+void qp_complete_send(struct qp *qp, const struct ib_send_wr *wr, enum ib_wc_status status)
+{
+	if (status == IB_WC_SUCCESS && !qp->signal_all && !(wr->send_flags & IB_SEND_SIGNALED))
+		return;
+	cq_add(qp->ibqp.send_cq, (struct ib_wc){
+		.wr_id = wr->wr_id,
+		.status = status,
+		.opcode = is_send(wr) ? IB_WC_SEND :
+			  wr->opcode == IB_WR_RDMA_READ ? IB_WC_RDMA_READ : IB_WC_RDMA_WRITE,
+		.byte_len = sge_total(wr),
+		.qp = &qp->ibqp,
+	});
+}
+
+static int modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
+		     struct ib_udata *udata)
+{
+	struct qp *qp = to_qp(ibqp);
+
+	if ((mask & IB_QP_PKEY_INDEX) && attr->pkey_index >= NUM_PKEYS)
+		return -EINVAL;
+	local_bh_disable();
+	spin_lock_irq(&subnet_lock);
+	if (mask & IB_QP_PKEY_INDEX)
+		qp->pkey_index = attr->pkey_index;
+	if (mask & IB_QP_QKEY)
+		qp->qkey = attr->qkey;
+	if (mask & IB_QP_ACCESS_FLAGS)
+		qp->access = attr->qp_access_flags;
+	if (mask & IB_QP_AV)
+		qp->peer_lid = rdma_ah_get_dlid(&attr->ah_attr);
+	if (mask & IB_QP_DEST_QPN)
+		qp->peer_qpn = attr->dest_qp_num;
+	if (mask & IB_QP_STATE)
+		qp->state = attr->qp_state;
+	if (qp->state == IB_QPS_ERR)
+		qp_fail(qp);
+	if (qp->state == IB_QPS_RESET)
+		kfifo_reset(&qp->buffers);
+	connected_progress(qp);
+	spin_unlock_irq(&subnet_lock);
+	local_bh_enable();
+	return 0;
+}
+
+static int query_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
+		    struct ib_qp_init_attr *init)
+{
+	attr->qp_state = to_qp(ibqp)->state;
+	attr->qkey = to_qp(ibqp)->qkey;
+	attr->cap = init->cap = to_qp(ibqp)->cap;
+	return 0;
+}
+
+union ib_gid *qp_find_group(struct qp *qp, const union ib_gid *gid)
+{
+	int i;
+
+	for (i = 0; i < MAX_GROUPS; i++)
+		if (!memcmp(&qp->groups[i], gid, sizeof(*gid)))
+			return &qp->groups[i];
+	return NULL;
+}
+
+static int replace_group(struct qp *qp, const union ib_gid *old, const union ib_gid *new)
+{
+	union ib_gid *slot;
+
+	spin_lock_irq(&subnet_lock);
+	slot = qp_find_group(qp, old);
+	if (slot)
+		*slot = *new;
+	spin_unlock_irq(&subnet_lock);
+	return slot ? 0 : -EINVAL;
+}
+
+static int attach_mcast(struct ib_qp *ibqp, union ib_gid *gid, u16 lid)
+{
+	return replace_group(to_qp(ibqp), &zgid, gid);
+}
+
+static int detach_mcast(struct ib_qp *ibqp, union ib_gid *gid, u16 lid)
+{
+	return replace_group(to_qp(ibqp), gid, &zgid);
+}
+
+static int post_recv(struct ib_qp *ibqp, const struct ib_recv_wr *wr,
+		     const struct ib_recv_wr **bad)
+{
+	struct qp *qp = to_qp(ibqp);
+	unsigned long flags;
+
+	spin_lock_irqsave(&subnet_lock, flags);
+	for (; wr; wr = wr->next) {
+		struct recv_buffer buf = { .wr_id = wr->wr_id };
+
+		if (wr->num_sge)
+			buf.sge = wr->sg_list[0];
+		if (wr->num_sge > 1 || !kfifo_put(&qp->buffers, buf))
+			break;
+	}
+	if (qp->state == IB_QPS_ERR)
+		qp_fail(qp);
+	connected_progress(qp);
+	spin_unlock_irqrestore(&subnet_lock, flags);
+	*bad = wr;
+	return wr ? -EINVAL : 0;
+}
+
+static int post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
+		     const struct ib_send_wr **bad)
+{
+	struct qp *qp = to_qp(ibqp);
+	unsigned long flags;
+	int err = 0;
+
+	spin_lock_irqsave(&subnet_lock, flags);
+	for (; wr; wr = wr->next) {
+		err = ibqp->qp_type == IB_QPT_RC ? connected_send(qp, wr) : datagram_send(qp, wr);
+		if (err)
+			break;
+	}
+	spin_unlock_irqrestore(&subnet_lock, flags);
+	*bad = wr;
+	return err;
+}
+
+const struct ib_device_ops qp_ops = {
+	.create_qp = create_qp,
+	.destroy_qp = destroy_qp,
+	.modify_qp = modify_qp,
+	.query_qp = query_qp,
+	.attach_mcast = attach_mcast,
+	.detach_mcast = detach_mcast,
+	.post_recv = post_recv,
+	.post_send = post_send,
+	INIT_RDMA_OBJ_SIZE(ib_qp, qp, ibqp),
+};
