@@ -36,6 +36,10 @@ type Info struct {
 	IsSM  bool       // an SM runs on this port, master or not
 	PKeys []mad.PKey // the table by index; trailing empty entries may be left out
 
+	// NeedsGRH is set on an SR-IOV virtual function. Every address must then have a GRH, since
+	// the port shares its LID with the other functions, the SM's possibly among them.
+	NeedsGRH bool
+
 	// Dropped counts the packets that no agent could be given: too short to route, with a
 	// method that nobody owns, or late. It stays 0 on a real port, where the kernel drops them.
 	Dropped uint64
@@ -44,11 +48,19 @@ type Info struct {
 // Owns reports whether lid is one of the port's 2^LMC LIDs.
 func (i *Info) Owns(lid mad.LID) bool { return i.LID != 0 && lid>>i.LMC == i.LID>>i.LMC }
 
-// SA returns the SA's address: the SM's LID and SL, in the default partition.
+// wellKnownSA is the GUID to which any SA answers.
+const wellKnownSA mad.GUID = 0x0200000000000002
+
+// SA returns the SA's address: the SM's LID and SL, in the default partition, and with a
+// GRH if the port needs one.
 func (i *Info) SA() Addr {
 	index := slices.Index(i.PKeys, mad.DefaultPKey)
 	if index < 0 {
 		index = max(0, slices.Index(i.PKeys, mad.DefaultPKey.Partition()))
 	}
-	return Addr{LID: i.SMLID, QP: GSIQP, SL: i.SMSL, PKeyIndex: uint16(index)}
+	addr := Addr{LID: i.SMLID, QP: GSIQP, SL: i.SMSL, PKeyIndex: uint16(index)}
+	if i.NeedsGRH {
+		addr.GRH = GRH{Present: true, GID: mad.NewGID(i.GID.Prefix(), wellKnownSA)}
+	}
+	return addr
 }

@@ -124,7 +124,7 @@ func openDevice(path string, r registration) (*device, error) {
 	case errno == unix.EINVAL && r.methods != [2]uint64{}:
 		err = port.ErrMethodInUse
 	case errno == unix.EPROTONOSUPPORT:
-		err = fmt.Errorf("the port has no QP%d, as on a virtual function: %w", r.qp, errno)
+		err = unsupported(fmt.Sprintf("the port has no QP%d", r.qp))
 	case errno != 0:
 		err = errno
 	}

@@ -12,15 +12,7 @@ import (
 	"strings"
 
 	"github.com/saproxy/saproxy/mad"
-	"github.com/saproxy/saproxy/proxy/port"
 )
-
-// capabilityIsSM is a bit of PortInfo's CapabilityMask.
-const capabilityIsSM = 1 << 1
-
-// maxPKeyGap ends the P_Key table at this many empty entries in a row. Each read is a
-// command to the HCA's firmware, and an SM fills the table from its start.
-const maxPKeyGap = 32
 
 // host is the root of a file system with /sys and /dev in it.
 type host string
@@ -40,10 +32,31 @@ func (l location) path(file string) string {
 	return filepath.Join(string(l.host), "sys/class/infiniband", l.device, "ports", strconv.Itoa(l.number), file)
 }
 
-func (l location) isInfiniBand() bool {
+// withoutSA returns why no SA can be reached from the port, or "" if one can. Omni-Path and
+// the devices that hold only QP0 both give InfiniBand as their link layer.
+func (l location) withoutSA() string {
 	layer, _ := readText(l.path("link_layer"))
-	return layer == "InfiniBand"
+	driver, _ := os.Readlink(l.path("../../device/driver"))
+	switch {
+	case layer != "InfiniBand":
+		return "is not InfiniBand, and only InfiniBand has an SA"
+	case filepath.Base(driver) == "hfi1":
+		return "is Omni-Path, whose SA is not InfiniBand's"
+	case strings.HasPrefix(l.device, "smi"):
+		return noQP1
+	}
+	return ""
 }
+
+const noQP1 = "is for subnet management only, and has no QP1 to reach the SA with"
+
+func (l location) hasSA() bool { return l.withoutSA() == "" }
+
+// unsupported matches errors.ErrUnsupported, so that callers can pass such a port over.
+type unsupported string
+
+func (e unsupported) Error() string      { return string(e) }
+func (unsupported) Is(target error) bool { return target == errors.ErrUnsupported }
 
 // ports returns the RDMA ports of every link layer, in order.
 func (h host) ports() ([]location, error) {
@@ -73,7 +86,7 @@ func (h host) list() ([]string, error) {
 	all, err := h.ports()
 	var names []string
 	for _, l := range all {
-		if l.isInfiniBand() {
+		if l.hasSA() {
 			names = append(names, l.String())
 		}
 	}
@@ -87,7 +100,7 @@ func (h host) find(name string) (location, error) {
 		return location{}, err
 	}
 	named := slices.DeleteFunc(all, func(l location) bool { return name != l.device && name != l.String() })
-	if i := slices.IndexFunc(named, location.isInfiniBand); i >= 0 {
+	if i := slices.IndexFunc(named, location.hasSA); i >= 0 {
 		return named[i], nil
 	}
 	advice := "this host has no InfiniBand port: load the HCA's driver, such as mlx5_ib, or try 'saproxy demo'"
@@ -95,7 +108,7 @@ func (h host) find(name string) (location, error) {
 		advice = "use one of " + strings.Join(names, ", ")
 	}
 	if len(named) > 0 {
-		return location{}, fmt.Errorf("port %s is not InfiniBand, and only InfiniBand has an SA; %s", named[0], advice)
+		return location{}, fmt.Errorf("port %s %w; %s", named[0], unsupported(named[0].withoutSA()), advice)
 	}
 	return location{}, fmt.Errorf("port %q: %w in /sys/class/infiniband; %s", name, errNoPort{}, advice)
 }
@@ -122,51 +135,6 @@ func (l location) node() (string, error) {
 		}
 	}
 	return "", fmt.Errorf("port %s has no umad device: run 'modprobe ib_umad'", l)
-}
-
-func (l location) info() (port.Info, error) {
-	var failure error
-	number := func(file string, bits int) (n uint64) {
-		if failure == nil {
-			n, failure = readNumber(l.path(file), bits)
-		}
-		return n
-	}
-	info := port.Info{
-		State: port.State(number("state", 4)),
-		LID:   mad.LID(number("lid", 16)),
-		LMC:   uint8(number("lid_mask_count", 3)),
-		SMLID: mad.LID(number("sm_lid", 16)),
-		SMSL:  mad.SL(number("sm_sl", 4)),
-		IsSM:  number("cap_mask", 32)&capabilityIsSM != 0,
-	}
-	if failure == nil {
-		info.GID, failure = readGID(l.path("gids/0"))
-	}
-	if failure == nil {
-		info.PKeys, failure = l.pkeys()
-	}
-	if failure != nil {
-		return port.Info{}, fmt.Errorf("read the state of port %s: %w", l, failure)
-	}
-	return info, nil
-}
-
-func (l location) pkeys() ([]mad.PKey, error) {
-	var table []mad.PKey
-	used := 0
-	for len(table) < used+maxPKeyGap {
-		n, err := readNumber(l.path("pkeys/"+strconv.Itoa(len(table))), 16)
-		if errors.Is(err, fs.ErrNotExist) {
-			break
-		} else if err != nil {
-			return nil, err
-		}
-		if table = append(table, mad.PKey(n)); mad.PKey(n).Partition() != 0 {
-			used = len(table)
-		}
-	}
-	return table[:used], nil
 }
 
 func readText(path string) (string, error) {

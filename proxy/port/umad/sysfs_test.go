@@ -19,7 +19,8 @@ import (
 
 const ports = "sys/class/infiniband/"
 
-// newHost lays out a host with a dual-port HCA whose first port is Ethernet, and two more HCAs.
+// newHost lays out a host with a dual-port HCA whose first port is Ethernet, two more HCAs,
+// an Omni-Path adapter that udev has renamed, and a device for subnet management.
 func newHost(t *testing.T) host {
 	h := host(t.TempDir())
 	for path, text := range map[string]string{
@@ -34,6 +35,9 @@ func newHost(t *testing.T) host {
 		ports + "mlx4_0/ports/2/gids/0":         "fe80:0000:0000:0000:0002:c903:0010:0012",
 		ports + "mlx5_10/ports/1/link_layer":    "InfiniBand",
 		ports + "mlx5_2/ports/1/link_layer":     "InfiniBand",
+		ports + "opp1s0/ports/1/link_layer":     "InfiniBand",
+		ports + "opp1s0/device/vendor":          "0x8086",
+		ports + "smi0/ports/1/link_layer":       "InfiniBand",
 		"sys/class/infiniband_mad/issm1/ibdev":  "mlx4_0",
 		"sys/class/infiniband_mad/issm1/port":   "2",
 		"sys/class/infiniband_mad/umad0/ibdev":  "mlx4_0",
@@ -49,6 +53,9 @@ func newHost(t *testing.T) host {
 	for i, pkey := range []string{"0x7fff", "0x0000", "0x8001", "0x8000", "0x0000"} {
 		h.put(t, ports+"mlx4_0/ports/2/pkeys/"+strconv.Itoa(i), pkey)
 	}
+	if err := os.Symlink("../../bus/pci/drivers/hfi1", filepath.Join(string(h), ports, "opp1s0/device/driver")); err != nil {
+		t.Fatal(err)
+	}
 	return h
 }
 
@@ -60,7 +67,7 @@ func (h host) put(t *testing.T, path, text string) {
 	}
 }
 
-func TestListSkipsEthernet(t *testing.T) {
+func TestListSkipsPortsWithoutAnSA(t *testing.T) {
 	got, err := newHost(t).list()
 	if diff := cmp.Diff([]string{"mlx4_0:2", "mlx5_2:1", "mlx5_10:1"}, got); diff != "" || err != nil {
 		t.Errorf("error %v, ports (-want +got):\n%s", err, diff)
@@ -109,12 +116,17 @@ func TestOpenSaysWhatToDo(t *testing.T) {
 		"mlx4_0:3":    "no such port",
 		"../mlx4_0:2": "no such port",
 		"mlx4_0:1":    "is not InfiniBand",
+		"opp1s0":      "is Omni-Path",
+		"smi0:1":      "has no QP1",
 		"mlx5_10":     "modprobe ib_umad",
 		"mlx5_2":      "check that udev is running",
 	} {
 		if _, err := h.open(name); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("open(%q) = %v, want %q in it", name, err, want)
 		}
+	}
+	if _, err := h.open("smi0"); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("a port without an SA gives %v", err)
 	}
 	_, err := host(t.TempDir()).open("mlx5_0")
 	if !errors.Is(err, fs.ErrNotExist) || !strings.Contains(err.Error(), "load the HCA's driver") {

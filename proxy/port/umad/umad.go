@@ -22,12 +22,14 @@ import (
 const rmppRetries = 3
 
 // List returns the names of this host's InfiniBand ports, such as "mlx5_0:1", whatever
-// their state. It leaves Ethernet ports out. A host without any is no error.
+// their state. It leaves out ports without an SA: Ethernet, Omni-Path and the smi devices.
+// A host without any is no error.
 func List() ([]string, error) { return thisHost.list() }
 
 // Open opens the port "DEVICE:N", or the first InfiniBand port of "DEVICE". The error
-// matches fs.ErrNotExist if there is no such port, and fs.ErrPermission if access to its
-// device is denied. The port also implements port.SMA and port.ClassPort.
+// matches fs.ErrNotExist if there is no such port, fs.ErrPermission if access to its device
+// is denied, and errors.ErrUnsupported if it cannot reach an SA. The port also implements
+// port.SMA and port.ClassPort. Its Info may take 30 s to show new P_Keys or a new SMSL.
 func Open(name string) (port.Port, error) { return thisHost.open(name) }
 
 func (h host) open(name string) (port.Port, error) {
@@ -44,12 +46,23 @@ func (h host) open(name string) (port.Port, error) {
 		return nil, fmt.Errorf("port %s: %w", l, err)
 	}
 	file.Close()
-	return &hcaPort{location: l, node: node, agents: map[*agent]struct{}{}}, nil
+	p := &hcaPort{location: l, node: node, reader: reader{location: l}, agents: map[*agent]struct{}{}}
+	// Any other failure shows again, to whoever registers.
+	dev, err := openDevice(node, saClass.registration(nil))
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil, fmt.Errorf("port %s %w", l, unsupported(noQP1))
+	} else if err == nil {
+		p.needsGRH = dev.needsGRH()
+		dev.file.Close()
+	}
+	return p, nil
 }
 
 type hcaPort struct {
 	location location
 	node     string
+	needsGRH bool
+	reader   reader
 
 	mu     sync.Mutex
 	agents map[*agent]struct{}
@@ -62,7 +75,12 @@ func (p *hcaPort) Info() (port.Info, error) {
 	if err := p.usable(); err != nil {
 		return port.Info{}, err
 	}
-	return p.location.info()
+	info, err := p.reader.read(time.Now())
+	if err != nil {
+		return port.Info{}, fmt.Errorf("read the state of port %s: %w", p.Name(), err)
+	}
+	info.NeedsGRH = p.needsGRH
+	return info, nil
 }
 
 func (p *hcaPort) usable() error {
