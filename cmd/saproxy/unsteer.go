@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/signal"
-	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -64,32 +62,12 @@ so this is for when both were killed. Other ports are left as they are.`,
 	return cmd
 }
 
-func unsteer(w io.Writer, names []string, sm mad.LID, mkey uint64) (err error) {
-	dir, all := steer.DefaultDir(), len(names) == 0
-	if all {
-		if names, err = ports.List(); err != nil {
-			return err
-		}
-		names = append(names, slices.DeleteFunc(dir.Ports(), func(n string) bool { return slices.Contains(names, n) })...)
+func unsteer(w io.Writer, names []string, sm mad.LID, mkey uint64) error {
+	repaired, err := steer.DefaultDir().RepairAll(names, sm, mkey)
+	for _, r := range repaired {
+		fmt.Fprintf(w, "%s points at the SM again, at LID %d\n", r.Port, r.SMLID)
 	}
-	repaired := false
-	for _, name := range names {
-		p, openErr := ports.Open(name)
-		if openErr != nil {
-			// A device that has gone took its steering with it.
-			if !all || !errors.Is(openErr, fs.ErrNotExist) {
-				err = errors.Join(err, openErr)
-			}
-			continue
-		}
-		lid, repairErr := dir.Repair(p, sm, mkey)
-		if err = errors.Join(err, repairErr); lid != 0 {
-			repaired = true
-			fmt.Fprintf(w, "%s points at the SM again, at LID %d\n", p.Name(), lid)
-		}
-		p.Close()
-	}
-	if err == nil && !repaired {
+	if err == nil && len(repaired) == 0 {
 		fmt.Fprintln(w, "No port was left steered.")
 	}
 	return err

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/steer"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 )
@@ -88,7 +87,7 @@ func checkState(c check, info port.Info, err error) Finding {
 }
 
 func (e *examination) checkSteering(c check, info port.Info) Finding {
-	if !steer.Steered(info) {
+	if !ports.Steered(info) {
 		return c.ok("the port points at the SM, at LID %d", info.SMLID)
 	}
 	if held, _ := e.records.Held(c.port); held || e.daemonHas("steer", c.port) {

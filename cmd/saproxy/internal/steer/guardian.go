@@ -64,11 +64,12 @@ func (d Dir) Guard(recordInput *os.File, open func(name string) (port.Port, erro
 	if err != nil {
 		return "", 0, fmt.Errorf("wait for the daemon to end: %w", err)
 	}
-	file := recordFile{recordInput}
+	file := recordFile{File: recordInput, dir: d}
 	r := file.read()
 	if r.Port == "" {
 		return "", 0, nil
 	}
+	file.port = r.Port
 	var sm mad.LID
 	for range 3 {
 		var p port.Port
@@ -77,8 +78,7 @@ func (d Dir) Guard(recordInput *os.File, open func(name string) (port.Port, erro
 			p.Close()
 		}
 		if err == nil {
-			file.Truncate(0)
-			os.Remove(d.path(r.Port))
+			file.remove()
 			break
 		}
 		time.Sleep(100 * time.Millisecond)

@@ -1,7 +1,6 @@
 package steer
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,12 +14,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
-	"github.com/saproxy/saproxy/mad"
 )
 
 const (
-	systemDir = "/run/saproxy"
-	suffix    = ".steer"
+	suffix = ".steer"
 	// lockWait outlasts a guardian that is putting the port back.
 	lockWait = 3 * time.Second
 )
@@ -30,31 +27,19 @@ var ErrInUse = errors.New("a running saproxy steers it: stop that one first")
 
 // record is what it takes to undo steering. It is on file before the port is steered.
 type record struct {
-	Port  string  `json:"port"`
-	GID   mad.GID `json:"gid"`
-	SMLID mad.LID `json:"sm_lid"`
-	MKey  uint64  `json:"m_key"`
+	Port string `json:"port"`
+	ports.RealSM
+	MKey uint64 `json:"m_key"`
 }
 
 // Dir is a directory of records, one for each steered port. Whoever steers a port holds
 // the lock on its record, so a record without a lock is one that a dead daemon left.
-type Dir string
+type Dir ports.RunDir
 
 // DefaultDir returns /run/saproxy, or a place of the user's own if that is not writable.
-func DefaultDir() Dir {
-	if os.Geteuid() == 0 || unix.Access(systemDir, unix.W_OK) == nil {
-		return systemDir
-	}
-	base := cmp.Or(os.Getenv("XDG_RUNTIME_DIR"), os.TempDir())
-	return Dir(filepath.Join(base, fmt.Sprintf("saproxy-%d", os.Geteuid())))
-}
+func DefaultDir() Dir { return Dir(ports.DefaultRunDir()) }
 
-func (d Dir) path(portName string) string {
-	if ports.KindOf(portName) == ports.IBSim {
-		portName += "@" + os.Getenv("IBSIM_SOCKNAME") // each simulator has its own nodes
-	}
-	return filepath.Join(string(d), url.PathEscape(portName)+suffix)
-}
+func (d Dir) path(portName string) string { return ports.RunDir(d).File(portName, suffix) }
 
 // Ports returns the names of the ports that have a record.
 func (d Dir) Ports() []string {
@@ -85,7 +70,11 @@ func (d Dir) Held(portName string) (bool, error) {
 }
 
 // recordFile is a locked record. It is empty while the port is not steered.
-type recordFile struct{ *os.File }
+type recordFile struct {
+	*os.File
+	dir  Dir
+	port string
+}
 
 func (d Dir) lock(portName string) (recordFile, error) {
 	if err := d.prepare(); err != nil {
@@ -97,7 +86,8 @@ func (d Dir) lock(portName string) (recordFile, error) {
 			return recordFile{}, fmt.Errorf("keep the real SM's address: %w", err)
 		}
 		// The last holder may have removed the file since it was opened.
-		if f := (recordFile{file}); unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil && f.linked() {
+		f := recordFile{file, d, portName}
+		if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil && f.linked() {
 			return f, nil
 		}
 		file.Close()
@@ -105,19 +95,11 @@ func (d Dir) lock(portName string) (recordFile, error) {
 	return recordFile{}, ErrInUse
 }
 
-// prepare refuses a directory in which another user could plant an SM's address.
 func (d Dir) prepare() error {
 	if err := os.MkdirAll(string(d), 0o755); err != nil {
 		return err
 	}
-	var st unix.Stat_t
-	if err := unix.Stat(string(d), &st); err != nil {
-		return err
-	}
-	if st.Mode&0o002 != 0 || d != systemDir && st.Uid != 0 && int(st.Uid) != os.Geteuid() {
-		return fmt.Errorf("%s belongs to another user, or anyone may write to it", d)
-	}
-	return nil
+	return ports.RunDir(d).Check()
 }
 
 func (f recordFile) linked() bool {
@@ -134,19 +116,29 @@ func (f recordFile) read() (r record) {
 }
 
 // write needs no rename: it is one small write, and read ignores what follows the record.
+// The record holds the M_Key, so other users learn of the SM from a file of its own.
 func (f recordFile) write(r record) error {
 	b, err := json.Marshal(r)
-	if err == nil {
-		_, err = f.WriteAt(append(b, '\n'), 0)
+	if err != nil {
+		return err
 	}
-	return err
+	if _, err := f.WriteAt(append(b, '\n'), 0); err != nil {
+		return err
+	}
+	return ports.RunDir(f.dir).PublishSM(f.port, r.RealSM)
+}
+
+// remove is for a port that needs no more repair.
+func (f recordFile) remove() {
+	f.Truncate(0) // a guardian has it open
+	ports.RunDir(f.dir).RetractSM(f.port)
+	os.Remove(f.dir.path(f.port))
 }
 
 // release unlocks the record, and removes it if the port needs no more repair.
 func (f recordFile) release(remove bool) {
 	if remove {
-		f.Truncate(0) // a guardian has it open
-		os.Remove(f.Name())
+		f.remove()
 	}
 	f.Close()
 }

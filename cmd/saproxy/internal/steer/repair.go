@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 )
@@ -14,9 +15,6 @@ import (
 var ErrSMUnknown = errors.New("the port names itself as the SM, and the real one is not on record: " +
 	"have the SM sweep (SIGHUP to opensm), or run 'saproxy unsteer --port PORT --sm-lid LID'")
 
-// Steered reports whether a port names itself as the SM without being one.
-func Steered(info port.Info) bool { return info.Owns(info.SMLID) && !info.IsSM }
-
 // Repair points a port that was left steered at the real SM. It returns that SM's LID, or 0
 // if the port needed no repair. An sm or mkey other than 0 overrides the one on record.
 func (d Dir) Repair(p port.Port, sm mad.LID, mkey uint64) (mad.LID, error) {
@@ -24,7 +22,7 @@ func (d Dir) Repair(p port.Port, sm mad.LID, mkey uint64) (mad.LID, error) {
 	if err != nil {
 		return 0, err
 	}
-	if _, err := os.Stat(d.path(p.Name())); err != nil && !Steered(info) {
+	if _, err := os.Stat(d.path(p.Name())); err != nil && !ports.Steered(info) {
 		return 0, nil
 	}
 	file, err := d.lock(p.Name())
@@ -33,7 +31,8 @@ func (d Dir) Repair(p port.Port, sm mad.LID, mkey uint64) (mad.LID, error) {
 	}
 	r := file.read()
 	onRecord := r != record{}
-	if r.MKey = cmp.Or(mkey, r.MKey); sm != 0 {
+	r.MKey = cmp.Or(mkey, r.MKey)
+	if sm != 0 {
 		r.GID, r.SMLID = info.GID, sm
 	}
 	sm, err = r.restore(p)
@@ -44,10 +43,10 @@ func (d Dir) Repair(p port.Port, sm mad.LID, mkey uint64) (mad.LID, error) {
 // restore points the port at the recorded SM, unless an SM has set it right meanwhile.
 func (r record) restore(p port.Port) (mad.LID, error) {
 	info, err := p.Info()
-	if err != nil || !Steered(info) {
+	if err != nil || !ports.Steered(info) {
 		return 0, err
 	}
-	if !r.describes(info) {
+	if !r.Describes(info) {
 		return 0, fmt.Errorf("port %s: %w", p.Name(), ErrSMUnknown)
 	}
 	a, err := agentOf(p, r.MKey)
@@ -65,9 +64,4 @@ func (r record) restore(p port.Port) (mad.LID, error) {
 		return 0, fmt.Errorf("point port %s at the SM again: %w", p.Name(), err)
 	}
 	return r.SMLID, nil
-}
-
-// describes reports whether r names an SM that this port can use.
-func (r record) describes(info port.Info) bool {
-	return r.GID.GUID() == info.GID.GUID() && r.SMLID.IsUnicast() && !info.Owns(r.SMLID)
 }

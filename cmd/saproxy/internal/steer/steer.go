@@ -74,9 +74,9 @@ func New(p port.Port, o Options) (*Steerer, error) {
 // the port points at itself and the real SM is unknown.
 func (s *Steerer) Info() (port.Info, error) {
 	info, err := s.Port.Info()
-	if err == nil && Steered(info) {
+	if err == nil && ports.Steered(info) {
 		info.SMLID = 0
-		if r := s.current(); r.describes(info) {
+		if r := s.current(); r.Describes(info) {
 			info.SMLID = r.SMLID
 		}
 	}
@@ -149,9 +149,9 @@ func (s *Steerer) step(serving bool) (steered bool, err error) {
 			return false, err
 		}
 		return false, errNotServing
-	case Steered(info) && !s.current().describes(info):
+	case ports.Steered(info) && !s.current().Describes(info):
 		return false, ErrSMUnknown
-	case Steered(info):
+	case ports.Steered(info):
 		if err := s.protect(); err != nil {
 			_, restoreErr := s.current().restore(s.Port)
 			return restoreErr != nil, errors.Join(err, restoreErr)
@@ -218,7 +218,7 @@ func (s *Steerer) steer(info port.Info) error {
 }
 
 func (s *Steerer) remember(gid mad.GID, sm mad.LID) error {
-	r := record{Port: s.Name(), GID: gid, SMLID: sm, MKey: s.options.MKey}
+	r := record{Port: s.Name(), RealSM: ports.RealSM{GID: gid, SMLID: sm}, MKey: s.options.MKey}
 	if err := s.file.write(r); err != nil {
 		return err
 	}
