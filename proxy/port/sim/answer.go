@@ -5,9 +5,6 @@ import (
 	"github.com/saproxy/saproxy/proxy/port"
 )
 
-// trustedKey is the SM_Key that the SA accepts, as OpenSM does by default.
-const trustedKey = 1
-
 // The range of the SA's record attributes, InformInfoRecord apart.
 const firstRecordAttr, lastRecordAttr mad.Attr = 0x11, 0x3b
 
@@ -16,7 +13,8 @@ type query struct {
 	mad.Message
 	from      port.Addr
 	requester *node
-	dryRun    bool // answer a Set or a Delete without carrying it out
+	dryRun    bool    // answer a Set or a Delete without carrying it out
+	logged    *uint64 // counts the SA's error lines, if not nil
 }
 
 func (q query) isRead() bool { return q.Method() == mad.Get || q.Method() == mad.GetTable }
@@ -25,14 +23,15 @@ func (q query) isRead() bool { return q.Method() == mad.Get || q.Method() == mad
 func (s *subnet) answer(q query) mad.Message {
 	q.requester = s.byLID(q.from.LID)
 	if q.requester == nil || q.BaseVersion() != mad.BaseVersion || q.ClassVersion() != mad.ClassVersion ||
-		q.Method().IsResponse() || q.SMKey() != 0 && q.SMKey() != trustedKey {
+		q.Method().IsResponse() || q.SMKey() != 0 && q.SMKey() != s.key {
 		return nil
 	}
 	var records table
 	status := mad.StatusUnsupportedAttr
 	switch attr := q.Attr(); {
 	case attr == mad.AttrClassPortInfo && q.Method() == mad.Get:
-		status = s.classPortInfo(&records)
+		status = mad.StatusOK
+		records.add(s.classPortInfo().Append(nil))
 	case attr == mad.AttrPathRecord && q.isRead():
 		status = s.paths(q, &records)
 	case attr == mad.AttrNodeRecord && q.isRead():
@@ -43,19 +42,20 @@ func (s *subnet) answer(q query) mad.Message {
 		status = s.inform(q, &records)
 	case attr == mad.AttrInformInfoRecord && q.isRead():
 		status = s.informRecords(q, &records)
+	case attr == attrGUIDInfoRecord:
+		status = s.guidInfoRecords(q, &records)
 	case attr.Size() == 0 && (attr < firstRecordAttr || attr > lastRecordAttr):
 		return nil
 	}
 	return records.response(q.Message, status)
 }
 
-func (s *subnet) classPortInfo(records *table) mad.Status {
+func (s *subnet) classPortInfo() mad.ClassPortInfo {
 	info := mad.ClassPortInfo{BaseVersion: mad.BaseVersion, ClassVersion: mad.ClassVersion, RespTime: 16}
 	if s.qos {
 		info.CapabilityMask2 = mad.Capability2QoS
 	}
-	records.add(info.Append(records.data))
-	return mad.StatusOK
+	return info
 }
 
 // table collects the records of a response.
@@ -78,13 +78,13 @@ func (t *table) response(req mad.Message, status mad.Status) mad.Message {
 	case t.overflows():
 		status = mad.StatusNoResources
 	case !single:
-		return req.AppendReply(nil, req.Attr().Size(), t.data)
+		return req.AppendReply(nil, len(t.data)/max(1, t.count), t.data)
 	case t.count == 0:
 		status = mad.StatusNoRecords
 	case t.count > 1:
 		status = mad.StatusTooManyRecords
 	default:
-		return req.AppendReply(make([]byte, 0, mad.Size), req.Attr().Size(), t.data)[:mad.Size]
+		return req.AppendReply(make([]byte, 0, mad.Size), len(t.data), t.data)[:mad.Size]
 	}
 	return req.AppendError(nil, status)
 }

@@ -20,11 +20,16 @@ type Config struct {
 	// TransactionCost is how long a request or a Report occupies the SA, and
 	// RecordCost how much each record of a table adds.
 	TransactionCost, RecordCost time.Duration
+	// QoSRecordCost replaces RecordCost for paths while QoS is on, unless it is 0.
+	QoSRecordCost time.Duration
 	// Queue is how many requests may wait for the SA; 0 means 500,000, which is the ten
 	// seconds of Gets that OpenSM lets pile up. The rest are dropped.
 	Queue int
 	// Sweep is how long the SM takes to act on a change of the fabric, or to start.
 	Sweep time.Duration
+
+	// SAKey is the SM_Key that makes a request trusted; 0 means 1, as in OpenSM.
+	SAKey uint64
 
 	// Echo makes paths repeat the query's ServiceID and QoSClass. OpenSM zeroes them.
 	Echo bool
@@ -34,7 +39,8 @@ type Config struct {
 func DefaultConfig() Config {
 	return Config{
 		Nodes: defaultNodes, Queue: defaultQueue,
-		TransactionCost: 20 * time.Microsecond, RecordCost: 700 * time.Nanosecond, Sweep: 50 * time.Millisecond,
+		TransactionCost: 20 * time.Microsecond, RecordCost: 700 * time.Nanosecond, QoSRecordCost: 2900 * time.Nanosecond,
+		Sweep: 50 * time.Millisecond,
 	}
 }
 
@@ -59,7 +65,7 @@ func (c Config) Check() error {
 	if most := maxLID>>c.LMC - managers - 2; c.Nodes < 0 || c.Nodes > most {
 		return fmt.Errorf("cannot have %d nodes: with an LMC of %d there are LIDs for 1 to %d", c.Nodes, c.LMC, most)
 	}
-	if c.Queue < 0 || min(c.TransactionCost, c.RecordCost, c.Sweep) < 0 {
+	if c.Queue < 0 || min(c.TransactionCost, c.RecordCost, c.QoSRecordCost, c.Sweep) < 0 {
 		return errors.New("the SA's queue, costs and sweep time must not be negative")
 	}
 	return nil

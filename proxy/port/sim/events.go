@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -21,7 +22,7 @@ func (f *Fabric) Down(node int) {
 	f.notifyLink()
 	f.after(f.cfg.Sweep, func() {
 		if n.known && n.state != port.Active {
-			n.known = false
+			f.subnet.forget(n)
 			f.notifyPort(mad.TrapPortDown, n)
 		}
 	})
@@ -104,8 +105,11 @@ func (f *Fabric) RestartSM(restore bool) {
 func (f *Fabric) Failover() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	standby := f.cfg.Nodes + (f.subnet.master.index-f.cfg.Nodes+1)%managers
-	f.startSM(&f.subnet.nodes[standby], false)
+	f.startSM(f.standby(), false)
+}
+
+func (f *Fabric) standby() *node {
+	return &f.subnet.nodes[f.cfg.Nodes+(f.subnet.master.index-f.cfg.Nodes+1)%managers]
 }
 
 func (f *Fabric) startSM(master *node, restore bool) {
@@ -147,6 +151,23 @@ func (f *Fabric) ReassignLIDs(keep ...int) {
 		a.lid, b.lid = b.lid, a.lid
 		s.blocks[a.lid>>s.lmc], s.blocks[b.lid>>s.lmc] = a, b
 	}
+}
+
+// SetLID moves a node to the given base LID, at once and with no notice. It panics if
+// another port has that LID, or if it is not a unicast multiple of 2^LMC.
+func (f *Fabric) SetLID(node int, lid mad.LID) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s := &f.subnet
+	n, block := &s.nodes[node], int(lid>>s.lmc)
+	if !lid.IsUnicast() || lid&s.pathBits() != 0 || block <= switchBlock || s.owner(lid) != nil && s.owner(lid) != n {
+		panic(fmt.Sprintf("sim: LID %d is not a free base LID", lid))
+	}
+	for len(s.blocks) <= block {
+		s.blocks = append(s.blocks, nil)
+	}
+	s.blocks[n.lid>>s.lmc] = nil
+	s.blocks[block], n.lid = n, lid
 }
 
 // after runs fn under the lock, which the caller holds, once d has passed.

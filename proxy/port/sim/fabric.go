@@ -2,8 +2,8 @@
 // an SA modelled on OpenSM's, with a service rate, notices and faults on demand. It runs
 // in real time, or on the fake clock of a testing/synctest bubble.
 //
-// The SA knows ClassPortInfo, PathRecord, NodeRecord, ServiceRecord, InformInfo and
-// InformInfoRecord. There are no multicast groups, routers, alias GUIDs or GRHs, and
+// The SA knows ClassPortInfo, PathRecord, NodeRecord, ServiceRecord, GUIDInfoRecord,
+// InformInfo and InformInfoRecord. There are no multicast groups, routers or GRHs, and
 // packets take no time. Being a model, it proves nothing about the protocol.
 //
 // One goroutine runs the SA and the handlers of all ports, so a handler that blocks
@@ -52,7 +52,8 @@ func New(cfg Config) *Fabric {
 	}
 	f.loop = startLoop(f.carry)
 	for i := range managers {
-		f.listen(cfg.Nodes + i)
+		f.listen(endpoint{cfg.Nodes + i, port.GSIQP})
+		f.listen(endpoint{cfg.Nodes + i, redirectQP})
 	}
 	return f
 }

@@ -19,7 +19,7 @@ type subscription struct {
 func (s *subnet) inform(q query, records *table) mad.Status {
 	info, _ := mad.ParseInformInfo(q.Data()) // a MAD is long enough
 	const subscribeByte = 23
-	if q.Data()[subscribeByte] > 1 || info.Generic && info.Trap.IsSecurity() && q.SMKey() != trustedKey {
+	if q.Data()[subscribeByte] > 1 || info.Generic && info.Trap.IsSecurity() && q.SMKey() != s.key {
 		return mad.StatusInvalidRequest
 	}
 	n, sub := q.requester, subscription{q.from, info}
@@ -69,7 +69,7 @@ func (s *subnet) informRecords(q query, records *table) mad.Status {
 			continue
 		}
 		for _, sub := range n.subscriptions {
-			if q.SMKey() != trustedKey {
+			if q.SMKey() != s.key {
 				sub.info.QPN = 0
 			}
 			records.add(mad.InformInfoRecord{Subscriber: n.gid(), Info: sub.info}.Append(records.data))

@@ -13,14 +13,16 @@ const disjoint, overlapping = 0, 2
 type pathQuery struct {
 	mad.PathRecord
 	mask    mad.Mask
+	single  bool    // the first path ends the search
 	perPair int     // the most paths between two ports
 	level   QoSRule // what the QoS policy says, if ruled
 	ruled   bool
+	logged  *uint64
 }
 
 func (s *subnet) paths(q query, records *table) mad.Status {
 	template, _ := mad.ParsePathRecord(q.Data()) // a MAD is long enough
-	pq := pathQuery{PathRecord: template, mask: q.Mask(), perPair: math.MaxInt}
+	pq := pathQuery{PathRecord: template, mask: q.Mask(), perPair: math.MaxInt, logged: q.logged}
 	switch {
 	case pq.mask.Has(mad.PathRateSelector|mad.PathRate) && pq.Rate.Mbps() == 0,
 		pq.mask.Has(mad.PathMTUSelector|mad.PathMTU) && pq.MTU.Bytes() == 0:
@@ -28,14 +30,14 @@ func (s *subnet) paths(q query, records *table) mad.Status {
 	case pq.mask&mad.PathServiceID != 0 && !pq.mask.Has(mad.PathServiceID):
 		return mad.StatusInsufficientComponent
 	case q.Method() == mad.Get:
-		pq.perPair = 1
+		pq.perPair, pq.single = 1, true
 	case pq.mask.Has(mad.PathNumbPath):
 		pq.perPair = int(pq.NumbPath)
 	}
 	pq.level, pq.ruled = s.qosLevel(&pq)
 
-	sources, sourcesAgree := s.end(pq.mask.Has(mad.PathSGID), pq.SGID, pq.mask.Has(mad.PathSLID), pq.SLID)
-	targets, targetsAgree := s.end(pq.mask.Has(mad.PathDGID), pq.DGID, pq.mask.Has(mad.PathDLID), pq.DLID)
+	sources, sourcesAgree := s.end(pq.mask.Has(mad.PathSGID), s.baseGID(pq.SGID), pq.mask.Has(mad.PathSLID), pq.SLID)
+	targets, targetsAgree := s.end(pq.mask.Has(mad.PathDGID), s.baseGID(pq.DGID), pq.mask.Has(mad.PathDLID), pq.DLID)
 	if len(sources) == 0 || len(targets) == 0 {
 		return mad.StatusOK
 	}
@@ -49,7 +51,7 @@ func (s *subnet) paths(q query, records *table) mad.Status {
 		for i := range sources {
 			src, dst := &sources[i], &targets[d]
 			if src.known && dst.known && q.requester.sees(src) && q.requester.sees(dst) {
-				s.pairPaths(&pq, src, dst, records)
+				s.namedPaths(&pq, src, dst, records)
 			}
 			if q.Method() == mad.Get && records.count > 0 || records.overflows() {
 				return mad.StatusOK
@@ -74,13 +76,27 @@ func (s *subnet) end(hasGID bool, gid mad.GID, hasLID bool, lid mad.LID) (nodes 
 	return s.nodes, true
 }
 
-// pairPaths adds the paths between two ports: first those that pair the LIDs off, then
-// every other combination.
-func (s *subnet) pairPaths(q *pathQuery, src, dst *node, records *table) {
+// namedPaths adds the paths between two ports, under each name that the query admits.
+func (s *subnet) namedPaths(q *pathQuery, src, dst *node, records *table) {
 	path, ok := s.path(q, src, dst)
 	if !ok {
 		return
 	}
+	var sgids, dgids [guidsPerPort]mad.GID
+	for _, dgid := range dst.appendNames(dgids[:0], q.mask.Has(mad.PathDGID), q.DGID, q.mask.Has(mad.PathDLID)) {
+		for _, sgid := range src.appendNames(sgids[:0], q.mask.Has(mad.PathSGID), q.SGID, q.mask.Has(mad.PathSLID)) {
+			path.SGID, path.DGID = sgid, dgid
+			s.pairPaths(q, path, src, dst, records)
+			if q.single {
+				return
+			}
+		}
+	}
+}
+
+// pairPaths adds the paths between two ports: first those that pair the LIDs off, then
+// every other combination.
+func (s *subnet) pairPaths(q *pathQuery, path mad.PathRecord, src, dst *node, records *table) {
 	slid, slids, dlid, dlids := src.lid, 1<<s.lmc, dst.lid, 1<<s.lmc
 	if q.mask.Has(mad.PathSLID) {
 		slid, slids = q.SLID, 1
@@ -108,7 +124,7 @@ func (s *subnet) pairPaths(q *pathQuery, src, dst *node, records *table) {
 func (s *subnet) path(q *pathQuery, src, dst *node) (p mad.PathRecord, ok bool) {
 	link := src.link.within(dst.link).within(q.level.Limit)
 	p = mad.PathRecord{
-		SGID: src.gid(), DGID: dst.gid(), Reversible: true, PKey: src.commonPKey(dst), SL: q.level.SL,
+		Reversible: true, PKey: src.commonPKey(dst), SL: q.level.SL,
 		MTUSelector: mad.Exactly, MTU: link.MTU, RateSelector: mad.Exactly, Rate: link.Rate, LifeSelector: mad.Exactly,
 	}
 	if src != dst {
@@ -127,6 +143,9 @@ func (s *subnet) path(q *pathQuery, src, dst *node) (p mad.PathRecord, ok bool) 
 		p.PKey = 0
 	case q.mask.Has(mad.PathPKey):
 		if p.PKey = q.PKey; !src.sharesThis(dst, q.PKey) {
+			if q.logged != nil {
+				*q.logged++
+			}
 			return p, false
 		}
 	}

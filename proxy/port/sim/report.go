@@ -18,8 +18,8 @@ const reportTIDs mad.TID = 0xffffffff << 32
 
 // The kinds and the producers of the SM's notices.
 const (
-	urgent, subnetManagement = 1, 3
-	bySwitch, byClassManager = 2, 4
+	urgent, subnetManagement, informational = 1, 3, 4
+	byCA, bySwitch, byClassManager          = 1, 2, 4
 )
 
 // reporter holds the notices that are on their way to subscribers.
@@ -41,6 +41,19 @@ type report struct {
 func (f *Fabric) Notify(n mad.Notice) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.notify(n)
+}
+
+// NotifyPortChanged reports trap 144 from a node's port, as when a program there changes
+// its capabilities. No path changes.
+func (f *Fabric) NotifyPortChanged(node int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	from := &f.subnet.nodes[node]
+	n := mad.Notice{
+		Generic: true, Type: informational, Producer: byCA, Trap: mad.TrapPortChanged, IssuerLID: from.lid, IssuerGID: from.gid(),
+	}
+	n.SetCapabilities(from.lid, 0)
 	f.notify(n)
 }
 

@@ -1,16 +1,17 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
+	"github.com/saproxy/saproxy/rmpp"
 )
 
 // server is the SA's one worker, and its queue.
 type server struct {
-	agents   [managers]port.Agent
 	queue    fifo[request]
 	working  bool
 	reported bool // the last job was a Report: they take turns with requests
@@ -20,30 +21,33 @@ type server struct {
 type request struct {
 	query
 	arrived time.Time
+	at      endpoint
+	agent   port.Agent
 }
 
 // listen takes the SA's methods on a node that runs an SM. A standby holds them too.
-func (f *Fabric) listen(node int) {
-	agent, err := f.Port(node).Register(func(p port.Packet) { f.enqueue(node, p) },
+func (f *Fabric) listen(at endpoint) {
+	var agent port.Agent // set before any other port exists
+	agent, err := f.QP(at.node, at.qp).Register(func(p port.Packet) { f.enqueue(p, at, agent) },
 		mad.Get, mad.Set, mad.GetTable, mad.GetMulti, mad.Delete)
 	if err != nil {
 		panic("sim: a new port refused the SA: " + err.Error())
 	}
-	f.server.agents[node-f.cfg.Nodes] = agent
 }
 
-func (f *Fabric) enqueue(node int, p port.Packet) {
+func (f *Fabric) enqueue(p port.Packet, at endpoint, agent port.Agent) {
 	if len(p.Message) < mad.Size {
 		return
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.stats.Requests[Request{p.Message.Attr(), p.Message.Method()}]++
-	if node != f.subnet.master.index || f.faults.Silent || f.server.starting > 0 || f.server.queue.len() >= f.cfg.Queue {
+	serves := at == endpoint{f.subnet.master.index, port.GSIQP} || f.faults.Redirect && at == endpoint{f.standby().index, redirectQP}
+	if !serves || f.faults.Silent || f.server.starting > 0 || f.server.queue.len() >= f.cfg.Queue {
 		f.stats.Dropped++
 		return
 	}
-	f.server.queue.push(request{query{Message: slices.Clone(p.Message), from: p.From}, time.Now()})
+	f.server.queue.push(request{query{Message: slices.Clone(p.Message), from: p.From}, time.Now(), at, agent})
 	f.wakeServer()
 }
 
@@ -71,65 +75,103 @@ func (f *Fabric) work(start time.Time) {
 		if req.arrived.After(start) {
 			start = req.arrived
 		}
-		var records int
-		resp, records = f.respond(req.query)
-		cost += time.Duration(records) * f.cfg.RecordCost
+		resp = f.respond(req)
+		cost += f.recordsCost(resp)
 	}
 	f.stats.Busy += cost
-	agent, end := s.agents[f.subnet.master.index-f.cfg.Nodes], start.Add(cost)
+	end, faults := start.Add(cost), f.faults
+	wait := faults.Latency
+	if resp != nil && req.Method() == mad.GetTable {
+		wait += faults.TableLatency
+	}
 	f.loop.at(end, func() {
-		if resp != nil && agent.Send(resp, req.from, 0) != nil {
-			f.mu.Lock()
-			f.stats.Dropped++
-			f.mu.Unlock()
+		if resp != nil && wait > 0 {
+			f.loop.at(end.Add(wait), func() { f.send(req, resp, faults.Tables) })
+		} else if resp != nil {
+			f.send(req, resp, faults.Tables)
 		}
 		f.work(end)
 	})
 }
 
-// respond applies the faults to the SA's answer. It returns what is left to send, and
-// the number of table records that had to be found.
-func (f *Fabric) respond(q query) (resp mad.Message, records int) {
-	fault := TablesWhole
-	if isBulk(q.Message) {
-		fault = f.faults.Tables
+// respond applies the faults to the SA's answer. It returns nil for none.
+func (f *Fabric) respond(req request) (resp mad.Message) {
+	q, faults := req.query, f.faults
+	q.logged = &f.stats.PartitionErrors
+	if !isBulk(q.Message) {
+		faults.Tables = TablesWhole
 	}
+	if faults.Busy {
+		faults.Status = mad.StatusBusy
+	}
+	barred := faults.Trust != TrustAll && q.SMKey() != f.subnet.key && f.subnet.needsTrust(q)
 	switch {
-	case f.faults.Silent, fault == TablesIgnored:
-	case f.faults.Busy:
-		resp = q.AppendError(nil, mad.StatusBusy)
-	case fault == TablesRefused:
+	case faults.Silent, faults.Tables == TablesIgnored:
+	case faults.Redirect && req.at.qp != redirectQP:
+		resp = f.redirection(q)
+	case barred && faults.Trust == TrustOrDrop:
+	case barred:
+		resp = q.AppendError(nil, mad.StatusDenied)
+	case faults.Status != mad.StatusOK && (faults.Share == 0 || f.rand.Float64() < faults.Share):
+		resp = q.AppendError(nil, faults.Status)
+	case faults.Tables == TablesRefused:
 		resp = q.AppendError(nil, mad.StatusNoResources)
 	default:
 		resp = f.subnet.answer(q)
 	}
-	if resp == nil {
+	switch {
+	case resp == nil:
 		f.stats.Dropped++
-		return nil, 0
+	case faults.RandomSL && resp.Attr() == mad.AttrPathRecord && !q.Mask().Has(mad.PathSL):
+		f.drawSLs(resp)
+	case faults.HideSubscriptions && resp.Attr() == mad.AttrInformInfoRecord && resp.Status() == mad.StatusOK:
+		resp = new(table).response(q.Message, mad.StatusOK)
 	}
+	return resp
+}
+
+// recordsCost counts the records of a response, and returns what they add to the SA's time.
+func (f *Fabric) recordsCost(resp mad.Message) time.Duration {
+	if resp == nil {
+		return 0
+	}
+	records := 0
 	for range resp.Records() {
 		records++
 	}
 	f.stats.Records += uint64(records)
 	switch {
 	case !resp.Method().IsTable():
-		return resp, 0
-	case fault == TablesCut && len(resp) > mad.Size:
-		f.post(f.fromSA(resp[:mad.Size], q.from))
-		return nil, records
+		return 0
+	case f.subnet.qos && resp.Attr() == mad.AttrPathRecord:
+		return time.Duration(records) * cmp.Or(f.cfg.QoSRecordCost, f.cfg.RecordCost)
 	}
-	return resp, records
+	return time.Duration(records) * f.cfg.RecordCost
 }
 
-// isBulk reports whether req asks for a table of the whole fabric.
-func isBulk(req mad.Message) bool {
-	if req.Method() != mad.GetTable {
-		return false
+// send sends a response, or as much of it as the fault leaves. It runs unlocked.
+func (f *Fabric) send(req request, resp mad.Message, fault TableFault) {
+	if fault < TablesCut || !isBulk(req.Message) || len(resp) <= mad.Size {
+		if req.agent.Send(resp, req.from, 0) != nil {
+			f.mu.Lock()
+			f.stats.Dropped++
+			f.mu.Unlock()
+		}
+		return
 	}
-	if req.Attr() == mad.AttrPathRecord {
-		return req.Mask()&(mad.PathSGID|mad.PathSLID) == 0 || req.Mask()&(mad.PathDGID|mad.PathDLID) == 0
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if fault == TablesCut {
+		f.post(f.fromSA(resp[:mad.Size], req.from))
+		return
 	}
-	return req.Mask() == 0
+	f.post(f.fromSA(rmpp.AppendSegment(nil, resp, 1), req.from))
+	if fault == TablesAborted {
+		const unspecified = 127
+		abort := rmpp.AppendSegment(nil, resp[:mad.HeaderSize], 1)
+		abort.SetRMPP(mad.RMPPHeader{Version: mad.RMPPVersion, Type: mad.RMPPAbort, Flags: mad.RMPPActive, Status: unspecified})
+		f.post(f.fromSA(abort, req.from))
+	}
 }
 
 // fromSA addresses a packet that the SA sends past its port's RMPP and TID handling.

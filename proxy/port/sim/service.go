@@ -31,7 +31,7 @@ func (s *subnet) serviceRecords(q query, records *table) mad.Status {
 		return v.Lease != mad.LeaseForever && time.Since(v.registered) >= time.Duration(v.Lease)*time.Second
 	})
 	add := func(r mad.ServiceRecord) {
-		if q.SMKey() != trustedKey {
+		if q.SMKey() != s.key {
 			r.Key = [16]byte{}
 		}
 		records.add(r.Append(records.data))

@@ -20,6 +20,9 @@ type Stats struct {
 	Dropped  uint64             // requests that the SA left unanswered
 	Records  uint64             // in the SA's responses
 	Busy     time.Duration      // the SA's time, at the configured costs
+	// PartitionErrors counts OpenSM's log lines "ERR 1F1A": one for each pair of ports that
+	// a path query covers, and that shares a partition but not the one asked for.
+	PartitionErrors uint64
 
 	Reports       uint64 // first tries
 	ReportRetries uint64

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/saproxy/saproxy/mad"
@@ -23,10 +24,12 @@ const (
 
 // subnet is the SM's picture of the fabric, and the SA's database.
 type subnet struct {
-	nodes  []node
-	blocks []*node // by base LID >> lmc
-	lmc    uint8
-	master *node
+	nodes   []node
+	blocks  []*node // by base LID >> lmc
+	lmc     uint8
+	master  *node
+	aliases map[mad.GUID]alias
+	key     uint64 // the SA's
 
 	echo     bool
 	qos      bool
@@ -43,6 +46,8 @@ type node struct {
 	link  Link
 	pkeys []mad.PKey // replaced, never changed
 
+	aliases [guidsPerPort]mad.GUID // by index; the first is unused
+
 	subscriptions []subscription
 }
 
@@ -52,7 +57,7 @@ const switchBlock = 1
 func newSubnet(cfg Config) subnet {
 	s := subnet{
 		nodes: make([]node, cfg.Nodes+managers), blocks: make([]*node, switchBlock+1, cfg.Nodes+managers+2),
-		lmc: cfg.LMC, echo: cfg.Echo,
+		lmc: cfg.LMC, echo: cfg.Echo, aliases: map[mad.GUID]alias{}, key: cmp.Or(cfg.SAKey, 1),
 	}
 	pkeys := []mad.PKey{mad.DefaultPKey}
 	for i := range s.nodes {
