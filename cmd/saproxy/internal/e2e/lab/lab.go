@@ -15,23 +15,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/port/ibsim"
 )
 
-// Patience is how long anything is waited for. It is generous, for loaded machines.
-const Patience = 60 * time.Second
+// Patience is how long anything is waited for.
+const Patience = harness.Patience
 
 // T is the part of testing.TB that a Lab needs.
-type T interface {
-	Helper()
-	Cleanup(func())
-	TempDir() string
-	Failed() bool
-	Logf(format string, args ...any)
-	Fatalf(format string, args ...any)
-	Skipf(format string, args ...any)
-}
+type T = harness.T
 
 // Lab is a running ibsim. No port is active before StartSM.
 type Lab struct {
@@ -57,7 +50,7 @@ func New(t T, hosts int) *Lab {
 	console, err := cmd.StdinPipe()
 	l.check(err)
 	l.console, l.ibsim = console, l.start(cmd)
-	l.ibsim.endWith = os.Kill
+	l.ibsim.EndWith = os.Kill
 	// ibsim prints its prompt before it binds its sockets, and reads commands only after.
 	l.Console("Verbose")
 	return l
@@ -117,16 +110,7 @@ func (l *Lab) WriteFile(name, content string) string {
 // Await polls until done reports true, and returns how long that took.
 func (l *Lab) Await(what string, done func() bool) time.Duration {
 	l.t.Helper()
-	start := time.Now()
-	for !done() {
-		elapsed := time.Since(start)
-		if elapsed > Patience {
-			l.t.Fatalf("waited %v for %s", Patience, what)
-		}
-		// Often at first, so that the result is good to a few percent.
-		time.Sleep(min(time.Millisecond+elapsed/20, 100*time.Millisecond))
-	}
-	return time.Since(start)
+	return harness.Await(l.t, what, done)
 }
 
 func (l *Lab) check(err error) {

@@ -45,7 +45,7 @@ func (l *Lab) StartSM(cfg SMConfig) *SM {
 	cmd := l.command(dir, Program(l.t, "opensm"), "--config", l.configure(filepath.Base(dir), cfg))
 	cmd.Env = append(append(cmd.Env, l.Env(cfg.Host)...), "OSM_TMP_DIR="+dir, "OSM_CACHE_DIR="+dir)
 	sm := &SM{Process: l.start(cmd), dir: filepath.Base(dir)}
-	sm.endWith = os.Kill // a clean exit takes it seconds
+	sm.EndWith = os.Kill // a clean exit takes it seconds
 	sm.Await("the subnet", func() bool { return sm.Sweeps() > 0 || strings.Contains(sm.Output(), "Entering STANDBY state") })
 	return sm
 }
@@ -97,7 +97,7 @@ func (sm *SM) Crash() {
 	l.Console("Attached")
 	for line := range strings.Lines(strings.ReplaceAll(l.ibsim.Output()[seen:], "sim> ", "")) {
 		var client, pid int
-		if n, _ := fmt.Sscanf(line, "Client %d: pid %d", &client, &pid); n == 2 && pid == sm.cmd.Process.Pid {
+		if n, _ := fmt.Sscanf(line, "Client %d: pid %d", &client, &pid); n == 2 && pid == sm.Cmd.Process.Pid {
 			l.Console("X %d", client)
 		}
 	}

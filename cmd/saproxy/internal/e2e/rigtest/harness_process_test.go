@@ -5,84 +5,39 @@ package rigtest
 import (
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 )
 
 // process is a program in the background. It is killed when the test ends.
 type process struct {
-	cmd    *exec.Cmd
-	log    string // the file with both output streams
-	exited chan struct{}
+	*harness.Process
+	cmd *exec.Cmd
 }
 
 func start(t *testing.T, cmd *exec.Cmd) *process {
 	t.Helper()
-	p := &process{cmd: cmd, log: filepath.Join(t.TempDir(), "output"), exited: make(chan struct{})}
-	log := must(os.OpenFile(p.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666))(t)
-	defer log.Close()
-	if cmd.Stdout == nil {
-		cmd.Stdout = log
-	}
-	cmd.Stderr = log
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	go func() {
-		cmd.Wait()
-		close(p.exited)
-	}()
-	t.Cleanup(func() {
-		p.kill()
-		if t.Failed() {
-			out := p.output(t)
-			t.Logf("%s said:\n%s", strings.Join(cmd.Args, " "), out[max(0, len(out)-6000):])
-		}
-	})
-	return p
+	p := harness.Start(t, t.TempDir(), cmd)
+	p.EndWith = os.Kill // the next test powers the subnet on anew
+	return &process{p, cmd}
 }
 
-func (p *process) output(t *testing.T) string { return readFile(t, p.log) }
-
-func (p *process) signal(s syscall.Signal) { p.cmd.Process.Signal(s) }
-
-func (p *process) pid() string { return strconv.Itoa(p.cmd.Process.Pid) }
-
-func (p *process) running() bool {
-	select {
-	case <-p.exited:
-		return false
-	default:
-		return true
-	}
-}
-
-// kill is kill -9.
-func (p *process) kill() {
-	p.signal(syscall.SIGKILL)
-	<-p.exited
-}
-
-// wait returns the exit status, or -1 after a signal.
-func (p *process) wait(t *testing.T) int {
-	t.Helper()
-	select {
-	case <-p.exited:
-	case <-time.After(2 * time.Minute):
-		t.Fatalf("%s does not exit", p.cmd)
-	}
-	return p.cmd.ProcessState.ExitCode()
-}
+func (p *process) output(*testing.T) string { return strings.TrimSpace(p.Output()) }
+func (p *process) signal(s syscall.Signal)  { p.Signal(s) }
+func (p *process) pid() string              { return strconv.Itoa(p.cmd.Process.Pid) }
+func (p *process) running() bool            { return !p.Exited() }
+func (p *process) kill()                    { p.Kill() }
+func (p *process) wait(t *testing.T) int    { t.Helper(); return p.Wait(t) }
 
 // stop ends the process with SIGTERM, and expects a clean exit.
 func (p *process) stop(t *testing.T) {
 	t.Helper()
-	p.signal(syscall.SIGTERM)
-	if p.wait(t) != 0 {
+	p.Signal(syscall.SIGTERM)
+	if p.Wait(t) != 0 {
 		t.Fatalf("%s: %v", p.cmd, p.cmd.ProcessState)
 	}
 }
@@ -90,15 +45,13 @@ func (p *process) stop(t *testing.T) {
 // waitOutput waits until the process has printed text.
 func (p *process) waitOutput(t *testing.T, text string) {
 	t.Helper()
-	waitFor(t, p.cmd.Args[0]+" to say "+text, func() bool {
-		t.Helper()
-		running := p.running()
-		said := strings.Contains(p.output(t), text)
-		if !said && !running {
-			t.Fatalf("%s ended without saying %q", p.cmd, text)
-		}
-		return said
-	})
+	p.Await(t, "it to say "+text, func() bool { return strings.Contains(p.Output(), text) })
+}
+
+// waitFor polls until done.
+func waitFor(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	harness.Await(t, what, done)
 }
 
 // try runs a command, and returns its output and exit status.

@@ -48,10 +48,7 @@ func startDaemon(t *testing.T, config string, args ...string) *daemon {
 
 func (d *daemon) waitReady(t *testing.T) {
 	t.Helper()
-	waitFor(t, "the daemon", func() bool {
-		if !d.running() {
-			t.Fatalf("the daemon ended: %v", d.cmd.ProcessState)
-		}
+	d.Await(t, "its control socket", func() bool {
 		_, err := d.client.Status(t.Context())
 		return err == nil
 	})

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/port/umad"
@@ -24,6 +25,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "these tests run only inside the rig: use testdata/rig/run")
 		os.Exit(1)
 	}
+	harness.ShortestPause = 20 * time.Millisecond // the guest has one slow CPU
 	m.Run()
 }
 
@@ -161,16 +163,6 @@ func (all packets) requests(from, to node, attr mad.Attr) packets {
 		return p.from == from && p.to == to && p.mad.Attr() == attr && !p.mad.Method().IsResponse() &&
 			(!p.mad.IsRMPP() || p.mad.RMPP().Type == mad.RMPPData)
 	})
-}
-
-// waitFor polls until done. Its limit only keeps a broken test from hanging.
-func waitFor(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(45 * time.Second); !done(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }
 
 // must unwraps a result, as in must(os.ReadFile(path))(t).
