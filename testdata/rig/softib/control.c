@@ -85,6 +85,23 @@ static int link_set(void *data, u64 up)
 }
 DEFINE_DEBUGFS_ATTRIBUTE(link_fops, link_get, link_set, "%llu\n");
 
+static int vf_get(void *hca, u64 *virtual)
+{
+	*virtual = is_virtual(hca);
+	return 0;
+}
+
+static int vf_set(void *hca, u64 virtual)
+{
+	spin_lock_irq(&subnet_lock);
+	hca_set_core_cap(hca, RDMA_CORE_CAP_IB_GRH_REQUIRED, virtual);
+	/* Makes ib_sa build its address of the SA anew. */
+	hca_event(hca, IB_EVENT_SM_CHANGE);
+	spin_unlock_irq(&subnet_lock);
+	return 0;
+}
+DEFINE_DEBUGFS_ATTRIBUTE(vf_fops, vf_get, vf_set, "%llu\n");
+
 static int reset_set(void *data, u64 value)
 {
 	wire_drain();
@@ -109,6 +126,8 @@ void control_init(void)
 		struct dentry *dir = debugfs_create_dir(dev_name(&hcas[i]->ibdev.dev), root);
 
 		debugfs_create_file_unsafe("link", 0600, dir, hcas[i], &link_fops);
+		debugfs_create_file_unsafe("vf", 0600, dir, hcas[i], &vf_fops);
+		debugfs_create_u32("firmware_commands", 0600, dir, &hcas[i]->firmware_commands);
 		debugfs_create_u32("loss", 0600, dir, &hcas[i]->loss);
 		debugfs_create_u32("delay", 0600, dir, &hcas[i]->delay);
 		debugfs_create_bool("loopback", 0600, dir, &hcas[i]->loopback);

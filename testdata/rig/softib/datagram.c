@@ -2,6 +2,12 @@
 /* Sends and receives datagrams: on QP0, QP1 and UD queue pairs. */
 #include "softib.h"
 
+/* A real smi0 has no QP1, but ib_mad insists on making one. */
+static bool is_dead(const struct qp *qp)
+{
+	return qp->ibqp.qp_type == IB_QPT_GSI && is_smi_device(qp->ibqp.device);
+}
+
 static void address_packet(struct packet *pkt, struct qp *qp, const struct ib_ud_wr *wr)
 {
 	const struct rdma_ah_attr *to = &container_of(wr->ah, struct ah, ibah)->attr;
@@ -37,6 +43,8 @@ int datagram_send(struct qp *qp, const struct ib_send_wr *wr)
 
 	if (!is_send(wr) || len > MAX_PAYLOAD)
 		return -EINVAL;
+	if (is_dead(qp))
+		return -EOPNOTSUPP;
 	pkt = packet_alloc(to_hca(qp->ibqp.device), len);
 	if (!pkt)
 		return -ENOMEM;
@@ -80,7 +88,7 @@ static void qp_receive(const struct port *p, struct qp *qp, const struct packet 
 	struct recv_buffer buf;
 	bool writable;
 
-	if (pkey_index < 0 || !qp_can_receive(qp) ||
+	if (pkey_index < 0 || !qp_can_receive(qp) || is_dead(qp) ||
 	    !kfifo_peek(&qp->buffers, &buf) || buf.sge.length < len)
 		return;
 	kfifo_skip(&qp->buffers);
@@ -107,10 +115,28 @@ static void qp_receive(const struct port *p, struct qp *qp, const struct packet 
 	});
 }
 
+/* A GRH must name the port, or the SA. A virtual function finds no packet that lacks one. */
+static bool is_addressed_to(const struct hca *hca, const struct packet *pkt)
+{
+	__be64 guid = pkt->grh.dgid.global.interface_id;
+	int i;
+
+	if (!pkt->has_grh)
+		return pkt->dest_qp == 0 || !is_virtual(hca);
+	if (pkt->dest_qp == IB_MULTICAST_QPN || guid == cpu_to_be64(IB_SA_WELL_KNOWN_GUID))
+		return true;
+	for (i = 0; i < NUM_GUIDS; i++)
+		if (guid && guid == hca->port.guids[i])
+			return true;
+	return false;
+}
+
 void hca_receive(struct hca *hca, const struct packet *pkt)
 {
 	struct qp *qp;
 
+	if (!is_addressed_to(hca, pkt))
+		return;
 	list_for_each_entry(qp, &hca->qps, link)
 		if (pkt->dest_qp == IB_MULTICAST_QPN ?
 		    pkt->has_grh && qp_find_group(qp, &pkt->grh.dgid) :

@@ -8,7 +8,12 @@ DEFINE_SPINLOCK(subnet_lock);
 struct hca *hcas[NUM_HCAS];
 struct ib_switch the_switch;
 
+int smi_node = -1;
+module_param(smi_node, int, 0444);
+MODULE_PARM_DESC(smi_node, "The HCA whose QP0 is on a device of its own, smi0, as on ConnectX-8");
+
 static struct device *parent;
+static struct hca *smi_device;
 
 void hca_event(struct hca *hca, enum ib_event_type type)
 {
@@ -19,6 +24,14 @@ void hca_event(struct hca *hca, enum ib_event_type type)
 	};
 
 	ib_dispatch_event(&event);
+}
+
+/* The core takes these flags for immutable, but reads them at every use. */
+void hca_set_core_cap(struct hca *hca, u32 flag, bool on)
+{
+	u32 *flags = &hca->ibdev.port_data[1].immutable.core_cap_flags;
+
+	*flags = on ? *flags | flag : *flags & ~flag;
 }
 
 /* A 4X QDR port with 4 KiB packets and 8 lanes, that no SM has seen yet. */
@@ -78,6 +91,7 @@ static void hca_reset(struct hca *hca)
 	hca->loopback = true;
 	hca->loss = 0;
 	hca->delay = 0;
+	hca->firmware_commands = 0;
 }
 
 /* Puts every node back as it was at power-on. */
@@ -88,6 +102,7 @@ void subnet_reset(void)
 	switch_reset();
 	for (i = 0; i < NUM_HCAS; i++) {
 		hca_reset(hcas[i]);
+		hca_set_core_cap(hcas[i], RDMA_CORE_CAP_IB_GRH_REQUIRED, false);
 		hca_event(hcas[i], IB_EVENT_PORT_ERR);
 	}
 }
@@ -117,6 +132,28 @@ static struct hca *hca_alloc(int index)
 		BIT_ULL(IB_USER_VERBS_CMD_POST_SEND) | BIT_ULL(IB_USER_VERBS_CMD_POST_RECV) |
 		BIT_ULL(IB_USER_VERBS_CMD_POLL_CQ) | BIT_ULL(IB_USER_VERBS_CMD_REQ_NOTIFY_CQ);
 	return hca;
+}
+
+static int add_smi_device(void)
+{
+	int err;
+
+	if (smi_node < 0)
+		return 0;
+	if (smi_node >= NUM_HCAS)
+		return -EINVAL;
+	smi_device = hca_alloc(smi_node);
+	if (!smi_device)
+		return -ENOMEM;
+	smi_device->owner = hcas[smi_node];
+	err = ib_register_device(&smi_device->ibdev, "smi%d", NULL);
+	if (err) {
+		ib_dealloc_device(&smi_device->ibdev);
+		return err;
+	}
+	/* Only now, as Linux 6.1 cannot set up a port without QP1. No agent gets QP1 from here on. */
+	hca_set_core_cap(smi_device, RDMA_CORE_CAP_IB_CM, false);
+	return 0;
 }
 
 static void teardown(int registered)
@@ -154,6 +191,11 @@ static int __init softib_init(void)
 			return err;
 		}
 	}
+	err = add_smi_device();
+	if (err) {
+		teardown(NUM_HCAS);
+		return err;
+	}
 	control_init();
 	return 0;
 }
@@ -161,6 +203,11 @@ static int __init softib_init(void)
 static void __exit softib_exit(void)
 {
 	control_exit();
+	if (smi_device) {
+		hca_set_core_cap(smi_device, RDMA_CORE_CAP_IB_CM, true);
+		ib_unregister_device(&smi_device->ibdev);
+		ib_dealloc_device(&smi_device->ibdev);
+	}
 	teardown(NUM_HCAS);
 }
 

@@ -15,6 +15,8 @@ static int create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *init,
 	if (init->create_flags || init->srq ||
 	    (!special && init->qp_type != IB_QPT_UD && init->qp_type != IB_QPT_RC))
 		return -EOPNOTSUPP;
+	if (!special && is_smi_device(ibqp->device))
+		return -EOPNOTSUPP;
 	if (init->cap.max_recv_wr > MAX_QUEUE_DEPTH)
 		return -EINVAL;
 	err = kfifo_alloc(&qp->buffers, max(init->cap.max_recv_wr, 2U), GFP_KERNEL);

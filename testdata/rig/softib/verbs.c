@@ -48,6 +48,7 @@ static int query_port(struct ib_device *ibdev, u32 num, struct ib_port_attr *att
 	unsigned long flags;
 
 	spin_lock_irqsave(&subnet_lock, flags);
+	to_hca(ibdev)->firmware_commands += 5;
 	attr->state = port_state(p);
 	attr->phys_state = p->info.portphysstate_linkdown >> 4;
 	attr->lid = port_lid(p);
@@ -88,6 +89,10 @@ static int get_port_immutable(struct ib_device *ibdev, u32 num,
 			      struct ib_port_immutable *port)
 {
 	port->core_cap_flags = RDMA_CORE_PORT_IBA_IB;
+	if (is_smi_device(ibdev))
+		port->core_cap_flags &= ~RDMA_CORE_CAP_IB_SA;
+	else if (to_hca(ibdev)->index == smi_node)
+		port->core_cap_flags &= ~RDMA_CORE_CAP_IB_SMI;
 	port->max_mad_size = IB_MGMT_MAD_SIZE;
 	port->gid_tbl_len = NUM_GUIDS;
 	port->pkey_tbl_len = NUM_PKEYS;
@@ -98,6 +103,7 @@ static int query_gid(struct ib_device *ibdev, u32 num, int index, union ib_gid *
 {
 	struct port *p = &to_hca(ibdev)->port;
 
+	to_hca(ibdev)->firmware_commands++;
 	gid->global.interface_id = p->guids[index];
 	gid->global.subnet_prefix = p->guids[index] ? p->info.gid_prefix : 0;
 	return 0;
@@ -107,6 +113,7 @@ static int query_pkey(struct ib_device *ibdev, u32 num, u16 index, u16 *pkey)
 {
 	if (index >= NUM_PKEYS)
 		return -EINVAL;
+	to_hca(ibdev)->firmware_commands++;
 	*pkey = be16_to_cpu(to_hca(ibdev)->port.pkeys[index]);
 	return 0;
 }

@@ -48,3 +48,42 @@ func TestRig(t *testing.T) {
 		t.Errorf("after the failover the SM LID is %d, want %d", got, want)
 	}
 }
+
+// TestRigAdapters shows, without saproxy, that the kernel takes softib's variants for what they imitate.
+func TestRigAdapters(t *testing.T) {
+	const split node = 5
+	split.splitQP0(t)
+	newSubnet(t, smOptions{conf: "m_key 0x5ec2e7\nm_key_protection_level 2"})
+
+	localSMP := func(device, key string) (string, int) {
+		return try(t, "smpquery", "-C", device, "-P", "1", "-y", key, "-D", "nodedesc", "0")
+	}
+	if out, status := localSMP(local.device(), "1"); status == 0 || !strings.Contains(out, "send failed") {
+		t.Errorf("a local SMP with a wrong M_Key was not refused at once:\n%s", out)
+	}
+
+	contains(t, run(t, split.saquery("NR")...), "node15")
+	for device, class := range map[string]string{split.device(): "1", "smi0": "3"} {
+		out, _ := localSMP(device, "0x5ec2e7")
+		contains(t, out, "client_register for mgmt "+class+" failed")
+	}
+
+	before := local.firmwareCommands(t)
+	local.lid(t)
+	if n := local.firmwareCommands(t) - before; n != 5 {
+		t.Errorf("reading the LID cost %d commands", n)
+	}
+
+	startIPoIB(t, peer)
+	pinNeighbour(t, peer)
+	local.makeVirtual(t)
+	waitFor(t, "ib_sa to ask and be answered with a GRH", func() bool {
+		wire(t)
+		_, err := resolveRoute(t, peer, 1000)
+		withGRH := wire(t).where(func(p packet) bool { return p.grh && p.mad.Attr() == mad.AttrPathRecord })
+		return err == nil && len(withGRH) == 2
+	})
+	if out, status := try(t, local.saquery("NR")...); status == 0 {
+		t.Errorf("a virtual function asked without a GRH:\n%s", out)
+	}
+}
