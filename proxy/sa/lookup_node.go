@@ -78,10 +78,7 @@ func (l Lookup) nodes(ctx context.Context, t Target) ([]mad.NodeRecord, error) {
 		return nodes, err
 	}
 	nodes, err = l.nodes(ctx, Target{})
-	nodes = slices.DeleteFunc(nodes, func(n mad.NodeRecord) bool {
-		host, _, _ := strings.Cut(n.Description, " ")
-		return !strings.EqualFold(host, name)
-	})
+	nodes = slices.DeleteFunc(nodes, func(n mad.NodeRecord) bool { return !namesHost(name, n.Description) })
 	switch {
 	case err != nil:
 		return nodes, fmt.Errorf("no node has exactly that description, and in the search of all nodes: %w", err)
