@@ -1,0 +1,210 @@
+package storage
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/sa"
+)
+
+const (
+	// maxTasks bounds the changed ports that wait to be read. More become one sweep.
+	// As many again may wait to be read a second time.
+	maxTasks = 64
+
+	// What work costs the SA, roughly. Finding a NodeRecord by LID searches all nodes.
+	portCost      = 50 * time.Microsecond
+	unitCost      = 100 * time.Microsecond
+	portTableCost = time.Millisecond
+
+	// After a failure the SA is left alone for a time that doubles between these.
+	firstBackoff, longestBackoff = time.Second, time.Minute
+)
+
+// subject is a port, by its GUID or else by a LID.
+type subject struct {
+	guid mad.GUID
+	lid  mad.LID
+}
+
+func (s subject) target() sa.Target {
+	if s.lid != 0 {
+		return sa.ByLID(s.lid)
+	}
+	return sa.ByPortGUID(s.guid)
+}
+
+// expectation is what a notice has said of a port. OpenSM passes trap 144 on before it rereads
+// the port, so its records contradict the notice until its sweep has ended.
+type expectation uint8
+
+const (
+	either expectation = iota
+	present
+	absent
+)
+
+// task is the reading of one port.
+type task struct {
+	expect expectation
+	try    int  // how many went before
+	urgent bool // the replica is wrong, or may be, until it is done
+	pause  time.Duration
+	due    time.Time // zero until plan has drawn it
+}
+
+// job is what the worker does next: a sweep, or else a task.
+type job struct {
+	sweep bool
+	subject
+	task
+}
+
+// mayFind reports whether the SA's answers to j may tell of a port that is named by its GUID.
+func (j *job) mayFind(who subject) bool { return j.sweep || j.lid != 0 || j.subject == who }
+
+// agenda says which work is due when. It takes now, and does nothing itself.
+type agenda struct {
+	tasks     map[subject]task
+	doubted   bool      // anything may have changed
+	sweepDue  time.Time // zero until plan has drawn it
+	backoff   time.Duration
+	notBefore time.Time
+}
+
+func newAgenda() agenda { return agenda{tasks: map[subject]task{}} }
+
+// add takes a port that has changed.
+func (a *agenda) add(who subject, t task) {
+	t.urgent = true
+	if former := a.tasks[who]; former.urgent {
+		t.due = former.due
+	}
+	a.tasks[who] = t
+	if a.count(true) > maxTasks {
+		a.drop(who)
+		a.doubt()
+	}
+}
+
+// later has a port read after a pause, unless a task for it waits already or too many do.
+func (a *agenda) later(who subject, t task, pause time.Duration) {
+	if _, waits := a.tasks[who]; !waits && a.count(false) < maxTasks {
+		a.tasks[who] = task{expect: t.expect, try: t.try, pause: pause}
+	} else if !waits && t.expect != either {
+		a.doubt()
+	}
+}
+
+func (a *agenda) drop(who subject) { delete(a.tasks, who) }
+
+func (a *agenda) expects(guid mad.GUID) expectation { return a.tasks[subject{guid: guid}].expect }
+
+func (a *agenda) count(urgent bool) (n int) {
+	for _, t := range a.tasks {
+		if t.urgent == urgent {
+			n++
+		}
+	}
+	return n
+}
+
+func (a *agenda) doubt() {
+	if !a.doubted {
+		a.doubted, a.sweepDue = true, time.Time{}
+	}
+}
+
+func (a *agenda) urgent() bool { return a.doubted || a.count(true) > 0 }
+
+// hurry makes the urgent work due, for a client that would otherwise have asked the SA itself.
+func (a *agenda) hurry(now time.Time) {
+	if a.urgent() {
+		a.notBefore = time.Time{}
+	}
+	if a.doubted {
+		a.sweepDue = now
+	}
+	for who, t := range a.tasks {
+		if t.urgent {
+			t.due = now
+			a.tasks[who] = t
+		}
+	}
+}
+
+// pace is how background work is spread.
+type pace struct {
+	crowd  float64       // work that costs the SA one second is spread over so many
+	period time.Duration // of sweeps, at least
+	units  int
+}
+
+func (p pace) spread(cost time.Duration) time.Duration { return time.Duration(p.crowd * float64(cost)) }
+
+// plan draws the times of new work.
+func (a *agenda) plan(now time.Time, p pace) {
+	if a.sweepDue.IsZero() {
+		spread := p.spread(portTableCost + time.Duration(p.units)*unitCost)
+		wait := rand.N(spread + 1)
+		if period := max(p.period, spread); !a.doubted {
+			wait = period*7/10 + rand.N(period/4+1) // so that it is whole before the last one is too old
+		}
+		a.sweepDue = now.Add(wait)
+	}
+	for who, t := range a.tasks {
+		if t.due.IsZero() {
+			t.due = now.Add(t.pause + rand.N(p.spread(time.Duration(len(a.tasks))*portCost)+1))
+			a.tasks[who] = t
+		}
+	}
+}
+
+// take removes and returns the job that is due. If there is none, it says when one will be.
+func (a *agenda) take(now time.Time, maySweep bool) (_ *job, due time.Time) {
+	next := job{task: task{due: now.Add(idleAfter)}}
+	for who, t := range a.tasks {
+		if t.due.Before(next.due) {
+			next = job{subject: who, task: t}
+		}
+	}
+	if maySweep && !a.sweepDue.After(next.due) {
+		next = job{sweep: true, task: task{urgent: a.doubted, due: a.sweepDue}}
+	}
+	switch {
+	case a.notBefore.After(now):
+		return nil, a.notBefore
+	case next.due.After(now):
+		return nil, next.due
+	case next.sweep:
+		a.doubted, a.sweepDue = false, time.Time{}
+		for who, t := range a.tasks {
+			if t.expect == either { // the sweep reads it
+				next.urgent = next.urgent || t.urgent
+				a.drop(who)
+			}
+		}
+	default:
+		a.drop(next.subject)
+	}
+	return &next, time.Time{}
+}
+
+// failed takes back a job that the SA did not answer.
+func (a *agenda) failed(j *job, now time.Time) {
+	a.backoff = min(max(2*a.backoff, firstBackoff), longestBackoff)
+	a.notBefore = now.Add(a.backoff/2 + rand.N(a.backoff/2))
+	_, superseded := a.tasks[j.subject]
+	switch {
+	case j.sweep && j.urgent:
+		a.doubt()
+	case j.sweep || superseded:
+	case j.urgent:
+		a.add(j.subject, j.task)
+	default:
+		a.later(j.subject, j.task, 0)
+	}
+}
+
+func (a *agenda) succeeded() { a.backoff, a.notBefore = 0, time.Time{} }
