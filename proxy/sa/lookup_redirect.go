@@ -20,11 +20,15 @@ type conversation struct {
 }
 
 func (s StorageLookup) converse(u IOUnit) (*conversation, error) {
-	index := slices.Index(s.PKeys, u.PKey)
+	index := slices.Index(s.Local.PKeys, u.PKey)
 	if index < 0 {
 		return nil, fmt.Errorf("the local port lacks P_Key %v", u.PKey)
 	}
-	return &conversation{s, port.Addr{LID: u.LID, QP: port.GSIQP, SL: u.SL, PKeyIndex: uint16(index)}}, nil
+	to := port.Addr{LID: u.LID, QP: port.GSIQP, SL: u.SL, PKeyIndex: uint16(index)}
+	if s.Local.NeedsGRH {
+		to.GRH = port.GRH{Present: true, GID: u.GID}
+	}
+	return &conversation{s, to}, nil
 }
 
 // ask gets an attribute of the unit, and decodes it.
@@ -66,8 +70,8 @@ func (c *conversation) follow(ctx context.Context, resp mad.Message) error {
 	if err != nil {
 		return err
 	}
-	local := c.storage
-	to := port.Addr{LID: r.LID, QP: cmp.Or(r.QP, c.to.QP), SL: r.SL, PKeyIndex: c.to.PKeyIndex}
+	local := c.storage.Local
+	to := port.Addr{LID: r.LID, QP: cmp.Or(r.QP, c.to.QP), SL: r.SL, PKeyIndex: c.to.PKeyIndex, GRH: c.to.GRH}
 	if r.PKey.Partition() != 0 {
 		index := slices.IndexFunc(local.PKeys, func(p mad.PKey) bool { return p.Partition() == r.PKey.Partition() })
 		if index < 0 {
@@ -79,12 +83,15 @@ func (c *conversation) follow(ctx context.Context, resp mad.Message) error {
 		return fmt.Errorf("it needs Q_Key %#x, and a port sends only %#x", r.QKey, port.GSIQKey)
 	}
 	named := r.GID != mad.GID{}
-	if named && r.GID.Prefix() != local.Lookup.GID.Prefix() {
+	if named {
 		const anyHops = 0xff
-		to.GRH = port.GRH{Present: true, GID: r.GID, HopLimit: anyHops, TClass: r.TClass, FlowLabel: r.FlowLabel}
+		to.GRH = port.GRH{}
+		if local.NeedsGRH || r.GID.Prefix() != local.GID.Prefix() {
+			to.GRH = port.GRH{Present: true, GID: r.GID, HopLimit: anyHops, TClass: r.TClass, FlowLabel: r.FlowLabel}
+		}
 	}
 	if named && r.LID == 0 {
-		paths, err := local.Lookup.Paths(ctx, ByGID(r.GID), PathOptions{PKey: &local.PKeys[to.PKeyIndex]})
+		paths, err := c.storage.Lookup.Paths(ctx, ByGID(r.GID), PathOptions{PKey: &local.PKeys[to.PKeyIndex]})
 		if err != nil {
 			return err
 		}

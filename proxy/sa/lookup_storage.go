@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/port"
 )
 
 const (
@@ -27,7 +28,7 @@ var ErrTooManyUnits = errors.New("the fabric has more than 16,384 I/O units, cou
 type StorageLookup struct {
 	Lookup  Lookup
 	Devices *DeviceClient
-	PKeys   []mad.PKey // the local port's table. See port.Info.
+	Local   port.Info // of the port that Devices is on
 }
 
 // Units returns the I/O units on the target's ports: Find and Read in one. A unit that could
@@ -104,7 +105,7 @@ func (s StorageLookup) describe(ctx context.Context, p mad.PortInfoRecord) ([]IO
 	node := nodes[0]
 	var units []IOUnit
 	// The SA names only one shared partition unless it is asked about each.
-	for _, pkey := range s.PKeys {
+	for _, pkey := range s.Local.PKeys {
 		if pkey.Partition() == 0 {
 			continue
 		}
@@ -114,7 +115,7 @@ func (s StorageLookup) describe(ctx context.Context, p mad.PortInfoRecord) ([]IO
 		}
 		if len(paths) > 0 {
 			units = append(units, IOUnit{
-				GID: mad.NewGID(cmp.Or(p.Prefix, s.Lookup.GID.Prefix()), node.PortGUID), LID: lid, LMC: p.LMC, PKey: pkey, SL: paths[0].SL,
+				GID: mad.NewGID(cmp.Or(p.Prefix, s.Local.GID.Prefix()), node.PortGUID), LID: lid, LMC: p.LMC, PKey: pkey, SL: paths[0].SL,
 				NodeGUID: node.NodeGUID, Description: node.Description, State: UnitWaiting,
 			})
 		}

@@ -28,7 +28,8 @@ func withStorage(t *testing.T, nodes int, test func(*testing.T, *storagetest.Fab
 			t.Fatal(err)
 		}
 		defer devices.Close()
-		test(t, f, sa.StorageLookup{Lookup: sa.Lookup{SA: f, GID: f.GID(0), LID: f.LID(0)}, Devices: devices, PKeys: []mad.PKey{mad.DefaultPKey}})
+		local, _ := f.Port(0).Info()
+		test(t, f, sa.StorageLookup{Lookup: sa.Lookup{SA: f, GID: f.GID(0), LID: f.LID(0)}, Devices: devices, Local: local})
 	})
 }
 
@@ -81,8 +82,8 @@ func TestStorageByEveryKindOfTarget(t *testing.T) {
 
 func TestStorageIsReadInEachSharedPartition(t *testing.T) {
 	withStorage(t, 4, func(t *testing.T, f *storagetest.Fabric, s sa.StorageLookup) {
-		s.PKeys = []mad.PKey{0xffff, 0, 0x0001, 0x8002}
-		f.SetPKeys(0, s.PKeys...)
+		s.Local.PKeys = []mad.PKey{0xffff, 0, 0x0001, 0x8002}
+		f.SetPKeys(0, s.Local.PKeys...)
 		f.SetPKeys(1, 0xffff, 0x8001, 0x0002)
 		f.SetPKeys(2, 0xffff, 0x0001) // two limited members share nothing
 		f.Add(storagetest.Plain(), 1, 2)

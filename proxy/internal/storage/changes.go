@@ -47,10 +47,12 @@ func (r *Replica) EverythingChanged() { r.change(r.agenda.doubt) }
 func (r *Replica) change(apply func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.inUse(time.Now()) {
-		apply()
-		r.poke()
+	if !r.inUse(time.Now()) {
+		r.agenda.doubt()
+		return
 	}
+	apply()
+	r.poke()
 }
 
 // gone drops a port at once. The SA may list it a little longer, so a task keeps it out of

@@ -77,14 +77,14 @@ func (r *Replica) Units(ctx context.Context, maxAge time.Duration) (Listing, err
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	began, failures := time.Now(), r.failures
-	r.use(began)
+	r.lastUse = began
+	r.start()
 	if r.held == nil || began.Sub(r.held.swept) > maxAge {
 		r.needSweep()
 	}
 	for _, guid := range r.held.failed(began.Add(-retryRest)) {
 		r.agenda.later(subject{guid: guid}, task{try: lastRetry}, 0)
 	}
-	r.agenda.hurry(began)
 	r.poke()
 
 	for {
@@ -106,6 +106,8 @@ func (r *Replica) Units(ctx context.Context, maxAge time.Duration) (Listing, err
 			}
 			giveUp = time.After(left)
 		}
+		r.agenda.hurry(began)
+		r.poke()
 		changed := r.changed
 		r.mu.Unlock()
 		select {
@@ -118,8 +120,6 @@ func (r *Replica) Units(ctx context.Context, maxAge time.Duration) (Listing, err
 		if ctx.Err() != nil {
 			return Listing{}, context.Cause(ctx)
 		}
-		r.agenda.hurry(began)
-		r.poke()
 	}
 }
 
@@ -146,11 +146,6 @@ func (r *Replica) Pin() {
 		r.needSweep()
 	}
 	r.poke()
-}
-
-func (r *Replica) use(now time.Time) {
-	r.lastUse = now
-	r.start()
 }
 
 func (r *Replica) start() {

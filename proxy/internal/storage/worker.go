@@ -118,7 +118,7 @@ func (w *worker) lookup(j *job) (l sa.StorageLookup, err error) {
 		return resp, err
 	})
 	local := w.cfg.Local()
-	return sa.StorageLookup{Lookup: sa.Lookup{SA: doer, GID: local.GID, LID: local.LID}, Devices: w.devices, PKeys: local.PKeys}, nil
+	return sa.StorageLookup{Lookup: sa.Lookup{SA: doer, GID: local.GID, LID: local.LID}, Devices: w.devices, Local: local}, nil
 }
 
 // unshared returns a test for the path queries that j can spare the SA: those to a known target
