@@ -81,7 +81,11 @@ give --target local. The exit status is 1 if an answer was wrong or missing.`,
 func runBench(cmd *cobra.Command, spec string, plan bench.Plan) (benchReport, error) {
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	p, err := ports.Open(spec)
+	open := ports.OpenDirect
+	if plan.SA != 0 {
+		open = ports.Open
+	}
+	p, err := open(spec)
 	if err != nil {
 		return benchReport{}, err
 	}

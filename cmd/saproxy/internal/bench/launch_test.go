@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/cluster"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port/sim"
@@ -161,18 +162,10 @@ func oneProxysLaunch(b *testing.B, nodes int) (seconds, bytes float64) {
 	if err != nil || tally.Right.Load() != tally.Done() {
 		b.Fatalf("%d of %d answers were right: %v", tally.Right.Load(), tally.Done(), err)
 	}
-	with := liveHeap()
+	with := harness.LiveHeap()
 	c.Nodes[0].Engine.Close()
 	c.Nodes = nil
-	return took.Seconds(), with - liveHeap()
-}
-
-func liveHeap() float64 {
-	runtime.GC()
-	runtime.GC() // empties the pools
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return float64(m.HeapAlloc)
+	return took.Seconds(), float64(with - harness.LiveHeap())
 }
 
 func middle(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

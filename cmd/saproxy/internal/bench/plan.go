@@ -89,8 +89,6 @@ func (p Plan) Prepare(ctx context.Context, local port.Port, note func(string)) (
 		return nil, fmt.Errorf("port %s is %v: check its link, and that an SM runs", local.Name(), info.State)
 	case p.SA != 0:
 		info.SMLID = p.SA
-	case info.Owns(info.SMLID) && !info.IsSM:
-		return nil, fmt.Errorf("port %s is steered to its own proxy: give the SM's LID with --sa ('saproxy status' shows it)", local.Name())
 	}
 	client, err := sa.New(local, sa.DefaultConfig())
 	if err != nil {
