@@ -1,0 +1,99 @@
+// Package voucher is a node's side of the master's protocol. It finds the master, asks it
+// what has changed, verifies the answer, and fetches the rules and classes that it names.
+// It knows nothing of what the node holds.
+package voucher
+
+import (
+	"crypto/ed25519"
+	"time"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/sa"
+)
+
+const (
+	// Life is how long after it was asked for a voucher lets a node answer.
+	Life = time.Second
+	// RenewAfter is the age from which a node that has queries should call Renew.
+	RenewAfter = 600 * time.Millisecond
+	// Patience is the longest that Renew takes to deliver something, once the last
+	// voucher's Life is over.
+	Patience = 250 * time.Millisecond
+)
+
+// Config configures a Client.
+type Config struct {
+	Key ed25519.PublicKey
+	// Addresses are tried in turn. With none, the master is on the SM's port.
+	Addresses []Address
+	// SA finds the path to an address that is a GID. It must reach the real SA.
+	SA sa.Doer
+
+	// Report and Deliver are called on the client's own goroutine, with no lock held.
+	// They may call any method but Close.
+	Report func() Report
+	// Deliver is given each voucher in order, and nil when the master has given none in
+	// time. After nil, and until the next voucher, nothing should wait for the master.
+	Deliver func(*Voucher)
+}
+
+// Address is where a master may be: a GID, or else a LID.
+type Address struct {
+	GID mad.GID
+	LID mad.LID
+}
+
+// Report is the node's line in the master's list.
+type Report struct {
+	Name, Version string
+	Policy        mad.Digest // of the node's own rules
+	Hits          uint64
+	Degraded      string // empty if all is well
+}
+
+// Voucher is the master's verified word on what changed since the last one delivered.
+type Voucher struct {
+	// Asked is when the request was sent. The voucher is good until Life after it.
+	Asked time.Time
+
+	// Changed is set by any change, even one that names no port. It ends every "no path".
+	Changed bool
+	LIDs    []mad.LIDRange // sorted, and apart from each other
+	GUIDs   []mad.GUID
+	Recheck bool
+	// Everything is also set if the master watches another SM than the last voucher's.
+	Everything bool
+	// Restarted means that this master knows nothing of the time before this voucher:
+	// it is the first, or the master is another, or has restarted.
+	Restarted bool
+
+	FullCoverage  bool
+	Ports         int
+	QoSKnown, QoS bool
+
+	// Rules is the text of the master's rules, which is empty if it has none. While new
+	// ones are on their way, it is still the old ones.
+	Rules        string
+	RulesChanged bool
+	// Classes is nil if the master has none, and while new ones are on their way.
+	Classes        *mad.Classes
+	ClassesChanged bool
+}
+
+// Status is what a Client knows of its master.
+type Status struct {
+	LID          mad.LID   // where it last asked
+	Vouched      bool      // whether the last attempt gave a voucher
+	Problem      string    // if not, why
+	Last         time.Time // when the last voucher was asked for
+	FullCoverage bool
+	Ports        int
+	Rules        mad.Digest // of those held
+	Classes      mad.Digest
+
+	Vouchers  uint64
+	Failures  uint64 // attempts that gave no voucher
+	Forged    uint64 // not signed with the key, or a document with a wrong digest
+	Replayed  uint64 // signed, but for no open request of this node
+	Malformed uint64
+}
