@@ -1,11 +1,13 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/saproxy/saproxy/mad"
 )
@@ -37,8 +39,8 @@ type Range[T ~uint8 | ~uint16 | ~uint64] struct{ First, Last T }
 // A condition lists the values that one field may have.
 type condition struct {
 	field field
-	spans []span
-	ports []string // instead of spans, for fieldPort
+	spans []span   // in order, and none overlaps the next
+	ports []string // instead of spans, for fieldPort; in order
 }
 
 func (c *condition) holds(q *Query) bool {
@@ -50,22 +52,49 @@ func (c *condition) holds(q *Query) bool {
 }
 
 func (c *condition) has(v value) bool {
-	for _, s := range c.spans {
-		if !v.less(s.first) && !s.last.less(v) {
-			return true
+	spans := c.spans
+	for len(spans) > 1 {
+		if half := len(spans) / 2; v.less(spans[half].first) {
+			spans = spans[:half]
+		} else {
+			spans = spans[half:]
 		}
 	}
-	return false
+	return len(spans) == 1 && !v.less(spans[0].first) && !spans[0].last.less(v)
 }
 
 func (c *condition) hasPort(name string) bool {
 	device, _, _ := strings.Cut(name, ":")
-	for _, p := range c.ports {
-		if strings.EqualFold(p, name) || strings.EqualFold(p, device) {
-			return true
+	_, whole := slices.BinarySearchFunc(c.ports, name, compareFold)
+	_, byDevice := slices.BinarySearchFunc(c.ports, device, compareFold)
+	return whole || byDevice
+}
+
+// compareFold orders the names of ports whatever their case. It does not allocate.
+func compareFold(a, b string) int {
+	for i := range min(len(a), len(b)) {
+		if order := cmp.Compare(unicode.ToLower(rune(a[i])), unicode.ToLower(rune(b[i]))); order != 0 {
+			return order
 		}
 	}
-	return false
+	return cmp.Compare(len(a), len(b))
+}
+
+// sort puts c's values in order, and joins spans that overlap.
+func (c *condition) sort() {
+	slices.SortFunc(c.ports, compareFold)
+	slices.SortFunc(c.spans, func(a, b span) int {
+		return cmp.Or(cmp.Compare(a.first.high, b.first.high), cmp.Compare(a.first.low, b.first.low))
+	})
+	joined := c.spans[:0]
+	for _, s := range c.spans {
+		if n := len(joined); n == 0 || joined[n-1].last.less(s.first) {
+			joined = append(joined, s)
+		} else if joined[n-1].last.less(s.last) {
+			joined[n-1].last = s.last
+		}
+	}
+	c.spans = joined
 }
 
 // conditions returns m's conditions in the order of their fields.
@@ -91,7 +120,7 @@ func (m *Match) conditions() ([]condition, error) {
 		spansOf(fieldDGID, m.DGIDs, prefixSpan),
 		spansOf(fieldDGUID, m.DGUIDs, single),
 	}
-	for _, c := range all {
+	for i, c := range all {
 		for _, s := range c.spans {
 			if s.last.less(s.first) {
 				return nil, fmt.Errorf("the %v range %s ends before it starts", c.field, c.field.formatSpan(s))
@@ -100,6 +129,7 @@ func (m *Match) conditions() ([]condition, error) {
 				return nil, fmt.Errorf("%v %d is out of range: the most is 4095", c.field, s.last.low)
 			}
 		}
+		all[i].sort()
 	}
 	return slices.DeleteFunc(all, func(c condition) bool { return len(c.spans)+len(c.ports) == 0 }), nil
 }

@@ -8,8 +8,11 @@ import (
 	"github.com/saproxy/saproxy/mad"
 )
 
-// maxProofSteps bounds the search for a query that reaches one rule.
-const maxProofSteps = 200_000
+// Bounds on the search for a query that reaches a rule: for one rule, and for all.
+const (
+	maxProofSteps = 1_000_000
+	maxTotalSteps = 20_000_000
+)
 
 // Unreachable is a rule that can never match.
 type Unreachable struct {
@@ -23,16 +26,17 @@ type Unreachable struct {
 // policy, but never names a rule that can match.
 func (r *Rules) Unreachable() []Unreachable {
 	found := []Unreachable{}
-	for i, rule := range r.list {
-		if reason := r.whyUnreachable(i); reason != "" {
-			found = append(found, Unreachable{i, rule.decision.Rule, reason})
+	for i, steps := 0, 0; i < len(r.list) && steps < maxTotalSteps; i++ {
+		p := proof{rules: r.list[:i], took: make([]bool, i), steps: i}
+		if reason := r.whyUnreachable(i, &p); reason != "" {
+			found = append(found, Unreachable{i, r.list[i].decision.Rule, reason})
 		}
+		steps += p.steps
 	}
 	return found
 }
 
-func (r *Rules) whyUnreachable(index int) string {
-	p := proof{rules: r.list[:index], took: make([]bool, index)}
+func (r *Rules) whyUnreachable(index int, p *proof) string {
 	earlier := make([]int, index)
 	for i := range earlier {
 		earlier[i] = i
@@ -91,7 +95,7 @@ func (r *compiled) from(client Client) (queries []condition, impossible string) 
 		if c.field >= fieldPKey {
 			holders := []span{single(mad.AttrPathRecord)}
 			if c.field.in(mad.AttrServiceRecord).size > 0 {
-				holders = append(holders, single(mad.AttrServiceRecord))
+				holders = slices.Insert(holders, 0, single(mad.AttrServiceRecord)) // in order
 			}
 			if !narrow(&attrs, fieldAttr, holders...) {
 				return nil, fmt.Sprintf("rules see no %v in queries of that attribute", c.field)
@@ -138,7 +142,8 @@ func (p *proof) covers(conditions []condition, candidates []int) bool {
 // split tries one value from each stretch of the first condition within which the
 // candidates all behave alike.
 func (p *proof) split(conditions []condition, candidates []int) bool {
-	if p.steps += len(candidates); len(candidates) == 0 || p.steps > maxProofSteps {
+	p.steps += len(candidates)
+	if len(candidates) == 0 || p.steps > maxProofSteps {
 		return false
 	}
 	if len(conditions) == 0 {
@@ -149,6 +154,9 @@ func (p *proof) split(conditions []condition, candidates []int) bool {
 	var previous []int
 	try := func(meets func(*condition) bool) bool {
 		p.steps += len(candidates)
+		if p.steps > maxProofSteps {
+			return false
+		}
 		left := slices.DeleteFunc(slices.Clone(candidates), func(i int) bool {
 			theirs := p.rules[i].on(c.field)
 			return theirs != nil && !meets(theirs)
@@ -162,7 +170,9 @@ func (p *proof) split(conditions []condition, candidates []int) bool {
 			return false
 		}
 	}
-	for _, v := range p.edges(c, candidates) {
+	edges := p.edges(c, candidates)
+	p.steps += len(edges)
+	for _, v := range edges {
 		if c.has(v) && !try(func(theirs *condition) bool { return theirs.has(v) }) {
 			return false
 		}

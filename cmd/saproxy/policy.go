@@ -3,10 +3,13 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 )
 
 func newPolicyCommand() *cobra.Command {
@@ -38,16 +41,32 @@ type policyReport struct {
 	Rules       int              `json:"rules"`
 	Errors      []config.Problem `json:"errors"`
 	Unreachable []config.Problem `json:"unreachable"`
+	Warnings    []config.Problem `json:"warnings"`
+	Digest      string           `json:"digest,omitempty"` // as status shows it
+}
+
+func (r policyReport) String() string {
+	var b strings.Builder
+	for _, w := range r.Warnings {
+		fmt.Fprintf(&b, "%s: line %d: warning: %s\n", r.File, w.Line, w.Message)
+	}
+	if len(r.Unreachable) > 0 {
+		fmt.Fprintln(&b, &config.Error{File: r.File, Problems: r.Unreachable})
+	} else {
+		fmt.Fprintf(&b, "%s: ok, %s, digest %s\n", r.File, view.Plural(r.Rules, "rule", "rules"), r.Digest)
+	}
+	return b.String()
 }
 
 func newPolicyCheckCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check [FILE]",
-		Short: "Report a file's errors, and rules that can never match",
+		Short: "Report a file's errors, likely slips, and rules that can never match",
 		Long: `Read a configuration file as the daemon would, and report each error with its line.
+Warn of what is valid but probably a slip, and print the digest that status will show.
 It needs no daemon and no port.
 
-Exit status: 0 fine, 1 the file loads but a rule can never match, 2 it does not load.`,
+Exit status: 0 fine or only warnings, 1 the file loads but a rule can never match, 2 it does not load.`,
 		Example: "  saproxy policy check /etc/saproxy/saproxy.toml",
 	}
 	pickFile, asJSON := policyFile(cmd), jsonFlag(cmd)
@@ -57,7 +76,7 @@ Exit status: 0 fine, 1 the file loads but a rule can never match, 2 it does not 
 			return err
 		}
 		out := cmd.OutOrStdout()
-		report := policyReport{File: file, Errors: []config.Problem{}, Unreachable: []config.Problem{}}
+		report := policyReport{File: file, Errors: []config.Problem{}, Unreachable: []config.Problem{}, Warnings: []config.Problem{}}
 		cfg, err := config.Load(file)
 		if bad, ok := errors.AsType[*config.Error](err); ok && *asJSON {
 			report.Errors = bad.Problems
@@ -65,20 +84,16 @@ Exit status: 0 fine, 1 the file loads but a rule can never match, 2 it does not 
 		} else if err != nil {
 			return usageError(err)
 		}
-		report.Rules = len(cfg.RuleLines)
+		report.Rules, report.Digest = len(cfg.RuleLines), cfg.Digest()
+		report.Warnings = append(report.Warnings, cfg.Warnings()...)
 		for _, u := range cfg.Rules.Unreachable() {
 			message := fmt.Sprintf("%q can never match: %s", u.Rule, u.Reason)
 			report.Unreachable = append(report.Unreachable, config.Problem{Line: cfg.RuleLines[u.Index], Message: message})
 		}
-		switch {
-		case *asJSON:
+		if *asJSON {
 			err = printJSON(out, report)
-		case len(report.Unreachable) > 0:
-			_, err = fmt.Fprintln(out, &config.Error{File: file, Problems: report.Unreachable})
-		case report.Rules == 1:
-			_, err = fmt.Fprintf(out, "%s: ok, 1 rule\n", file)
-		default:
-			_, err = fmt.Fprintf(out, "%s: ok, %d rules\n", file, report.Rules)
+		} else {
+			_, err = io.WriteString(out, report.String())
 		}
 		if err == nil && len(report.Unreachable) > 0 {
 			return exitStatus(1)

@@ -31,8 +31,8 @@ Without --port it serves every InfiniBand port, and those that appear later.`,
 	flags.StringArrayVar(&opts.Ports, "port", nil, "serve `PORT`: mlx5_0:1, mlx5_0, ibsim:NODE or sim; may be repeated")
 	flags.StringVar(&opts.Config.Path, "config", "", "read `FILE` (default "+config.DefaultPath+", if it exists)")
 	flags.StringVar(&opts.Control, "control", "", "listen for commands on `SOCKET`"+controlDefault)
-	flags.BoolVar(&opts.Steer, "steer", false, "make each port name itself as the SM, so that all its SA clients come here")
-	flags.StringVar(&opts.Metrics, "metrics", "", "serve Prometheus metrics on `ADDR`, such as 127.0.0.1:9742")
+	flags.BoolVar(&opts.Steer, "steer", false, "make each port name itself as the SM, so that all its SA clients come here (default [steer] enabled)")
+	flags.StringVar(&opts.Metrics, "metrics", "", "serve Prometheus metrics on `ADDR`, such as 127.0.0.1:9742 (default [metrics] listen)")
 	flags.StringVar(&logFormat, "log-format", "", "log in `FORMAT` text or json (default [log] format, or text)")
 	flags.StringVar(&logLevel, "log-level", "", "log from `LEVEL` debug, info, warn or error (default [log] level, or info)")
 	checkCapture := runCaptureFlags(cmd, &opts.Capture)
@@ -57,6 +57,12 @@ Without --port it serves every InfiniBand port, and those that appear later.`,
 		cfg, err := opts.Config.Load()
 		if err != nil {
 			return usageError(err)
+		}
+		if !flags.Changed("steer") {
+			opts.Steer = cfg.Steer
+		}
+		if !flags.Changed("metrics") {
+			opts.Metrics = cfg.Metrics
 		}
 		log, err := overrideLog(cfg.Log, logFormat, logLevel)
 		if err != nil {

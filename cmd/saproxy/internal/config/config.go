@@ -7,15 +7,12 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"math"
 	"os"
 	"strings"
-	"time"
 	"unicode/utf16"
 
 	"github.com/BurntSushi/toml"
 
-	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
 )
 
@@ -26,15 +23,16 @@ const maxFileSize = 1 << 20
 
 // Config is all that the file can say.
 type Config struct {
-	Engine proxy.Config // its Policy is Rules, and its Agent is false only for AgentOff
-	Agent  AgentMode
-	Kernel bool   // answer the kernel's path lookups over netlink
-	Group  string // who else may use the control socket: a name or a number
-	MKey   uint64 // for steering
-	Log    Log
+	Engine  proxy.Config // its Policy is Rules, and its Agent is false only for AgentOff
+	Agent   AgentMode
+	Kernel  bool   // answer the kernel's path lookups over netlink
+	Group   string // who else may use the control socket: a name or a number
+	Steer   bool   // make each port name itself as the SM
+	MKey    uint64 // for steering
+	Metrics string // the address on which to serve them; empty is none
+	Log     Log
 
-	Rules     *policy.Rules
-	RuleLines []int // where each rule starts in the file
+	RuleSet
 }
 
 // AgentMode says whether a port registers as the SA class.
@@ -66,7 +64,7 @@ const (
 func Default() Config {
 	c := Config{
 		Engine: proxy.DefaultConfig(), Agent: AgentAuto, Kernel: true,
-		Log: Log{Format: LogText, Level: slog.LevelInfo}, Rules: new(policy.Rules),
+		Log: Log{Format: LogText, Level: slog.LevelInfo}, RuleSet: noRules(),
 	}
 	c.Engine.Policy = c.Rules
 	return c
@@ -74,87 +72,57 @@ func Default() Config {
 
 // Load reads the file at path. If its content is wrong, the error is an *Error.
 func Load(path string) (Config, error) {
-	f, err := os.Open(path)
+	text, err := ReadFile(path)
 	if err != nil {
-		return Config{}, fmt.Errorf("reading the configuration: %w", err)
-	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if err != nil {
-		return Config{}, fmt.Errorf("reading the configuration: %w", err)
-	}
-	if len(text) > maxFileSize {
-		return Config{}, fmt.Errorf("%s is over %d bytes, too long for a configuration", path, maxFileSize)
+		return Config{}, err
 	}
 	return Parse(path, text)
 }
 
+// ReadFile returns the text of a configuration or of rules, unless it is too long to be one.
+func ReadFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the configuration: %w", err)
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("reading the configuration: %w", err)
+	}
+	if len(text) > maxFileSize {
+		return nil, fmt.Errorf("%s is over %d bytes, too long for a configuration", path, maxFileSize)
+	}
+	return text, nil
+}
+
 // Parse reads a configuration from text. Its error is an *Error, which names file.
 func Parse(file string, text []byte) (Config, error) {
-	source, lines := scan(decodeText(text))
-	var tree map[string]any
-	if _, err := toml.Decode(source, &tree); err != nil {
-		return Config{}, &Error{File: file, Problems: []Problem{syntaxProblem(source, err)}}
-	}
-	c, d := Default(), decoder{lines: lines}
-	d.table(c.keys(&d))(node{value: tree})
-	if len(d.problems) > 0 {
-		return Config{}, &Error{File: file, Problems: d.sorted()}
+	c := Default()
+	if err := decode(file, text, c.grammar); err != nil {
+		return Config{}, err
 	}
 	c.Engine.Agent, c.Engine.Policy = c.Agent != AgentOff, c.Rules
 	return c, nil
 }
 
-// keys is the file's grammar.
-func (c *Config) keys(d *decoder) keys {
-	e := &c.Engine
-	return keys{
-		"cache": d.table(keys{
-			"entries":          one(&e.Cache.Entries, between(1, math.MaxInt32)),
-			"bytes":            one(&e.Cache.Bytes, parseSize),
-			"ttl":              one(&e.Cache.TTL, duration(time.Millisecond, year)),
-			"unsubscribed_ttl": one(&e.Cache.UnsubscribedTTL, duration(time.Millisecond, year)),
-			"negative_ttl":     one(&e.Cache.NegativeTTL, duration(0, year)),
-			"serve_stale":      one(&e.Cache.ServeStale, duration(0, year)),
-		}),
-		"replica": d.table(keys{
-			"mode":               one(&e.Replica.Mode, oneOf(proxy.ReplicaAuto, proxy.ReplicaAlways, proxy.ReplicaOff)),
-			"sweep":              one(&e.Replica.Sweep, duration(minPeriod, year)),
-			"unsubscribed_sweep": one(&e.Replica.UnsubscribedSweep, duration(minPeriod, year)),
-		}),
-		"notices": d.table(keys{
-			"heartbeat":     one(&e.Notices.Heartbeat, duration(minPeriod, year)),
-			"reports":       one(&e.Notices.Reports, parseBool),
-			"subscribe_all": one(&e.Notices.SubscribeAll, parseBool),
-			"link_changes":  one(&e.Notices.LinkChanges, parseBool),
-		}),
-		"access": d.table(keys{
-			"remote":       one(&e.Remote, parseBool),
-			"group":        one(&c.Group, parseText),
-			"api_override": one(&e.APIOverride, parseBool),
-		}),
-		"sa": d.table(keys{
-			"timeout": one(&e.SA.Timeout, duration(time.Millisecond, time.Minute)),
-			"retries": one(&e.SA.Retries, between(0, 100)),
-			"window":  one(&e.SA.Window, between(1, 4096)),
-			"queue":   one(&e.SA.Queue, between(1, 1<<20)),
-		}),
-		"agent":  d.table(keys{"mode": one(&c.Agent, oneOf(AgentAuto, AgentOn, AgentOff))}),
-		"kernel": d.table(keys{"enabled": one(&c.Kernel, parseBool)}),
-		"steer":  d.table(keys{"m_key": one(&c.MKey, parseMKey)}),
-		"log": d.table(keys{
-			"format": one(&c.Log.Format, oneOf(LogText, LogJSON)),
-			"level":  one(&c.Log.Level, parseLevel),
-		}),
-		"rule": c.rules(d),
+// decode hands each of the text's keys to its setter in the grammar.
+func decode(file string, text []byte, grammar func(*decoder) keys) error {
+	source, lines, tooDeep := scan(decodeText(text))
+	if tooDeep > 0 {
+		return &Error{File: file, Problems: []Problem{{tooDeep, "this key is far longer, or nested far deeper, than any that saproxy has"}}}
 	}
+	var tree map[string]any
+	if _, err := toml.Decode(source, &tree); err != nil {
+		return &Error{File: file, Problems: []Problem{syntaxProblem(source, err)}}
+	}
+	d := decoder{lines: lines}
+	d.table(grammar(&d))(node{value: tree})
+	if len(d.problems) > 0 {
+		return &Error{File: file, Problems: byLine(d.problems)}
+	}
+	return nil
 }
-
-const (
-	// minPeriod keeps a slip such as "10ms" for "10m" from turning every node on the SA.
-	minPeriod = 50 * time.Millisecond
-	year      = 365 * 24 * time.Hour
-)
 
 // decodeText undoes what editors and web pages do: a BOM, UTF-16, line ends with CR, and
 // no-break spaces.

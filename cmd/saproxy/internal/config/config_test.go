@@ -42,7 +42,7 @@ func readFixture(t testing.TB) string {
 }
 
 func TestFirstReleaseFileStillMeansTheSame(t *testing.T) {
-	rules, err := policy.NewRules(
+	list := []policy.Rule{
 		policy.Rule{Name: "ipoib-fresh", Match: policy.Match{Clients: []policy.Client{policy.IPoIB}}, Action: policy.Forward},
 		policy.Rule{
 			Name: "everything", Action: policy.Refresh, TTL: 90 * time.Second, Spread: true,
@@ -56,7 +56,9 @@ func TestFirstReleaseFileStillMeansTheSame(t *testing.T) {
 				DGIDs: []netip.Prefix{netip.MustParsePrefix("fe80::2:c903:a1:b2c3/128")}, DGUIDs: []mad.GUID{0x0002c90300a1b2c3},
 			},
 		},
-		policy.Rule{Match: policy.Match{Methods: []mad.Method{mad.Delete}}, Action: policy.Deny})
+		policy.Rule{Match: policy.Match{Methods: []mad.Method{mad.Delete}}, Action: policy.Deny},
+	}
+	rules, err := policy.NewRules(list...)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -71,7 +73,7 @@ func TestFirstReleaseFileStillMeansTheSame(t *testing.T) {
 			Remote:  true, APIOverride: true, Policy: rules,
 		},
 		Agent: AgentOff, Group: "rdma", MKey: 0xfedcba9876543210, Log: Log{LogJSON, slog.LevelDebug},
-		Rules: rules, RuleLines: []int{47, 52, 75},
+		RuleSet: RuleSet{Rules: rules, RuleList: list, RuleLines: []int{47, 52, 75}},
 	}
 	text := readFixture(t)
 	upper := regexp.MustCompile(`(?m)^(mode|format|level|action|client|method|attribute|service_id|.?gid|dguid|pkey|m_key|remote|ttl|rate) = .*`)
@@ -108,13 +110,16 @@ func TestSpellings(t *testing.T) {
 		"match.dguid":      {`0x0002c90300a1b2c3`, `"0002C90300A1B2C3"`, `00:02:c9:03:00:a1:b2:c3`},
 		"match.dgid":       {`"fe80::/64"`, `"FE80:0000:0000:0000:0002:c903:00a1:b2c3/64"`, `"0xfe800000000000000000000000000000/64"`},
 		"match.attribute":  {`"pathrecord"`, `0x35`, `"""PathRecord"""`},
+		" rate":            {`"200 Gb/s"`, `"HDR"`, `ndr200`},
+		" ttl":             {`"36h"`, `"1d12h"`, `"1.5 D"`},
+		"match":            {`{service_id = [0x10603dc, "0x1060001-0x106ffff"]}`, `{tcp_port = [988, "1-65535"]}`},
 		"mtu":              {`4096`, `"4K"`},
 		"rate":             {`"2.5 Gb/s"`, `"2.5G"`, `"2.5gbps"`},
 		"ttl":              {`"90s"`, `"1m30s"`, `"1.5 m"`},
 	} {
-		want := mustParse(t, "[[rule]]\n"+key+" = "+spellings[0])
+		want := mustParse(t, "[[rule]]\n"+key+" = "+spellings[0]).Rules
 		for _, s := range spellings[1:] {
-			if diff := cmp.Diff(want, mustParse(t, "[[rule]]\n"+key+" = "+s), allFields); diff != "" {
+			if diff := cmp.Diff(want, mustParse(t, "[[rule]]\n"+key+" = "+s).Rules, allFields); diff != "" {
 				t.Errorf("%s = %s: %s", key, s, diff)
 			}
 		}
@@ -124,39 +129,44 @@ func TestSpellings(t *testing.T) {
 func TestErrorsGiveTheLine(t *testing.T) {
 	const rule = "[[rule]]\nname = 'a'\n[[rule]]\n"
 	for text, want := range map[string]string{
-		"\n[cache]\n\ntll = '1m'":                       `line 4: unknown key "cache.tll"`,
-		"\n\n[cahce]":                                   `line 3: unknown key "cahce"`,
-		"\nttl = '1m'":                                  `line 2: unknown key "ttl"`,
-		"[cache]\r\nttl = 30\r\n":                       `line 2: cache.ttl: 30 has no unit: write "30s"`,
-		"\ncache.ttl = '30'":                            "line 2: cache.ttl: 30 has no unit",
-		"[cache]\nttl = '-1m'":                          "line 2: cache.ttl: -1m is out of range",
-		"[cache]\nentries = 0":                          "line 2: cache.entries: 0 is out of range",
-		"[cache]\nentries = -5":                         "line 2: cache.entries: \"-5\" is not a whole number",
-		"[cache]\nentries = [1]":                        "line 2: cache.entries: takes one value",
-		"[cache]\nbytes = 64":                           "line 2: cache.bytes",
-		"[cache]\nbytes = '99999999999999GiB'":          "line 2: cache.bytes",
-		"[cache]\nttl = '1m'\nttl = '2m'":               "line 3: ",
-		"[cache]\nttl = '1m\n":                          "line 2: ",
-		"\n[cache\n":                                    "line 2: ",
-		"\ncache = 1":                                   "line 2: cache: must be one table",
-		"[access]\ngroup = '''a\nb'''\nremote = 1":      "line 4: access.remote",
-		"[replica]\nmode = 'on'":                        "line 2: replica.mode: \"on\" is not one of auto, always, off",
-		"\n[rule]":                                      "line 2: rule: start each rule with [[rule]]",
-		"rule = [\n{name = 'a'},\n{sl = 16}]":           "line 3: rule.sl: 16 is out of range",
-		rule + "name = 'a'":                             "line 4: rule.name: the rule at line 1",
-		rule + "action = 'drop'\n[[rule]]\naction=deny": `line 4: rule.action: unknown action "drop"`,
-		rule + "action = 'deny'\nttl = '1s'":            "line 3: rule: ttl, spread",
-		rule + "match = { clients = 'mad' }":            `line 4: unknown key "rule.match.clients"`,
-		rule + "[rule.match]\npkey = [\n1,\n0x10000]":   "line 7: rule.match.pkey: 0x10000 is out of range",
-		rule + "match.pkey = []":                        "line 4: rule.match.pkey: the list is empty",
-		rule + "match.pkey = ffff":                      "hex after 0x",
-		rule + "match.service_id = 0000000001060000":    "starts with a zero",
-		rule + "match.service_id = 0x1ffffffffffffffff": "out of range",
-		rule + "match.qos_class = '9-1'":                "line 4: rule.match.qos_class: the range",
-		rule + "match.dgid = 'fe80::/129'":              "line 4: rule.match.dgid: the prefix length",
-		rule + "mtu = 4":                                "not an MTU in bytes",
-		rule + "rate = 10":                              "not a rate with its unit",
-		rule + "rate = '11G'":                           "no rate of 11",
+		"\n[cache]\n\ntll = '1m'":                             `line 4: unknown key "cache.tll"`,
+		"\n\n[cahce]":                                         `line 3: unknown key "cahce"`,
+		"\nttl = '1m'":                                        `line 2: unknown key "ttl"`,
+		"[cache]\r\nttl = 30\r\n":                             `line 2: cache.ttl: 30 has no unit: write "30s"`,
+		"\ncache.ttl = '30'":                                  "line 2: cache.ttl: 30 has no unit",
+		"[cache]\nttl = '-1m'":                                "line 2: cache.ttl: -1m is out of range",
+		"[cache]\nentries = 0":                                "line 2: cache.entries: 0 is out of range",
+		"[cache]\nentries = -5":                               "line 2: cache.entries: \"-5\" is not a whole number",
+		"[cache]\nentries = [1]":                              "line 2: cache.entries: takes one value",
+		"[cache]\nbytes = 64":                                 "line 2: cache.bytes",
+		"[cache]\nbytes = '99999999999999GiB'":                "line 2: cache.bytes",
+		"[cache]\nttl = '1m'\nttl = '2m'":                     "line 3: ",
+		"[cache]\nttl = '1m\n":                                "line 2: ",
+		"\n[cache\n":                                          "line 2: ",
+		"\ncache = 1":                                         "line 2: cache: must be one table",
+		"[access]\ngroup = '''a\nb'''\nremote = 1":            "line 4: access.remote",
+		"[replica]\nmode = 'on'":                              "line 2: replica.mode: \"on\" is not one of auto, always, off",
+		"\n[rule]":                                            "line 2: rule: start each rule with [[rule]]",
+		"rule = [\n{name = 'a'},\n{sl = 16}]":                 "line 3: rule.sl: 16 is out of range",
+		rule + "name = 'a'":                                   "line 4: rule.name: the rule at line 1",
+		rule + "action = 'drop'\n[[rule]]\naction=deny":       `line 4: rule.action: unknown action "drop"`,
+		rule + "action = 'deny'\nttl = '1s'":                  "line 3: rule: ttl, spread",
+		rule + "match = { clients = 'mad' }":                  `line 4: unknown key "rule.match.clients"`,
+		rule + "[rule.match]\npkey = [\n1,\n0x10000]":         "line 7: rule.match.pkey: 0x10000 is out of range",
+		rule + "match.pkey = []":                              "line 4: rule.match.pkey: the list is empty",
+		rule + "match.pkey = ffff":                            "hex after 0x",
+		rule + "match.service_id = 0000000001060000":          "starts with a zero",
+		rule + "match.service_id = 0x1ffffffffffffffff":       "out of range",
+		rule + "match.qos_class = '9-1'":                      "line 4: rule.match.qos_class: the range",
+		rule + "match.dgid = 'fe80::/129'":                    "line 4: rule.match.dgid: the prefix length",
+		rule + "match.tcp_port = 65536":                       "line 4: rule.match.tcp_port: 65536 is out of range",
+		rule + "match = {tcp_port = 1, service_id = 0x10000}": "line 4: rule.match.tcp_port: a port number is a ServiceID",
+		rule + "ttl = '366d'":                                 "out of range",
+		rule + "ttl = 'nand'":                                 "not a duration",
+		"[metrics]\nlisten = 9742":                            "line 2: metrics.listen",
+		rule + "mtu = 4":                                      "not an MTU in bytes",
+		rule + "rate = 10":                                    "not a rate with its unit",
+		rule + "rate = '11G'":                                 "no rate of 11",
 	} {
 		_, err := Parse("f", []byte(text))
 		if e, ok := errors.AsType[*Error](err); !ok || len(e.Problems) != 1 || !strings.Contains(err.Error(), want) {
@@ -168,6 +178,30 @@ func TestErrorsGiveTheLine(t *testing.T) {
 func TestAllErrorsInOrderAndNoSecret(t *testing.T) {
 	_, err := Parse("f", []byte("[steer]\nm_key = 0xsecret\n[cache]\nttl = 1\n"))
 	if err == nil || !regexp.MustCompile(`^f: line 2: .*\nf: line 4: .*$`).MatchString(err.Error()) || strings.Contains(err.Error(), "secret") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestHugeKeysAreRefusedAtOnce(t *testing.T) {
+	dotted := strings.Repeat("a.", 10_000) + "a"
+	for _, text := range []string{
+		dotted + " = 1", "[" + dotted + "]", "[[" + dotted + "]]", "a = {" + dotted + " = 1}", strings.Repeat(`"".`, 10_000) + "a = 1",
+		"a = " + strings.Repeat("[", 10_000), strings.Repeat("a = {", 10_000), "[" + strings.Repeat("a", 10_000) + "]\nb = 1",
+	} {
+		var err error
+		allocations := testing.AllocsPerRun(1, func() { _, err = Parse("f", []byte("\n"+text)) })
+		if err == nil || !strings.Contains(err.Error(), "line 2: this key is far longer") || allocations > 1000 {
+			t.Errorf("%.20q: %.100v, after %v allocations", text, err, allocations)
+		}
+	}
+}
+
+func TestParseRulesTakesOnlyRules(t *testing.T) {
+	set, err := ParseRules("f", []byte("\n[[rule]]\nmatch.client = 'srp'\naction = 'deny'"))
+	if err != nil || set.RuleLines[0] != 2 || set.Rules.Decide(policy.Query{Client: policy.SRP, Request: mad.NewRequest(mad.Get, mad.AttrPathRecord, 0, nil)}).Action != policy.Deny {
+		t.Errorf("got %+v, %v", set, err)
+	}
+	if _, err := ParseRules("f", []byte("[[rule]]\n[cache]")); err == nil || !strings.Contains(err.Error(), `f: line 2: unknown key "cache"`) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -193,7 +227,10 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		quoted, _ := scan(text)
+		quoted, _, tooDeep := scan(text)
+		if tooDeep > 0 {
+			return
+		}
 		after, err := toml.Decode(quoted, new(map[string]any))
 		if diff := cmp.Diff(before.Keys(), after.Keys()); err != nil || diff != "" {
 			t.Fatalf("%q became %q: %v %s", text, quoted, err, diff)

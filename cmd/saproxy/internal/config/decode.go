@@ -66,6 +66,7 @@ type keys map[string]setter
 type decoder struct {
 	lines    map[path]int
 	problems []Problem
+	warnings []Problem
 }
 
 // line returns where p is, or else the nearest thing that holds it.
@@ -82,9 +83,14 @@ func (d *decoder) reportf(p path, format string, args ...any) {
 	d.problems = append(d.problems, Problem{d.line(p), fmt.Sprintf(format, args...)})
 }
 
-func (d *decoder) sorted() []Problem {
-	slices.SortStableFunc(d.problems, func(a, b Problem) int { return a.Line - b.Line })
-	return d.problems[:min(len(d.problems), maxProblems)]
+func (d *decoder) warnf(p path, format string, args ...any) {
+	d.warnings = append(d.warnings, Problem{d.line(p), fmt.Sprintf(format, args...)})
+}
+
+// byLine sorts problems, and returns the first maxProblems.
+func byLine(problems []Problem) []Problem {
+	slices.SortStableFunc(problems, func(a, b Problem) int { return a.Line - b.Line })
+	return problems[:min(len(problems), maxProblems)]
 }
 
 func (d *decoder) set(set setter, n node) {
@@ -142,5 +148,18 @@ func many[T any](d *decoder, dst *[]T, parse func(string) (T, error)) setter {
 			d.set(one(&(*dst)[i], parse), e)
 		}
 		return nil
+	}
+}
+
+// suspect adds a warning to set for each value in which slip sees a likely mistake.
+func (d *decoder) suspect(set setter, slip func(string) string) setter {
+	return func(n node) error {
+		for _, e := range n.elements() {
+			text, _ := e.value.(string)
+			if warning := slip(strings.TrimSpace(text)); warning != "" {
+				d.warnf(e.path, "%s: %s", n.name, warning)
+			}
+		}
+		return set(n)
 	}
 }

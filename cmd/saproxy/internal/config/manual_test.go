@@ -3,7 +3,6 @@ package config
 import (
 	"os"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -25,25 +24,14 @@ func TestEveryKeyIsDocumentedWithItsDefault(t *testing.T) {
 		manual += row[1] + " = " + row[2] + "\n"
 	}
 
-	// The error for an unknown key lists the known ones.
-	var all []path
-	for section := range new(Config).keys(new(decoder)) {
-		if _, err := Parse("f", []byte(section+".unknown = 1")); section != "rule" {
-			_, list, _ := strings.Cut(err.Error(), " takes ")
-			for key := range strings.SplitSeq(list, ", ") {
-				all = append(all, path("").key(section).key(key))
-			}
-		}
-	}
-	slices.Sort(all)
 	for name, text := range map[string]string{"saproxy.toml": packaged, "configuration.md": manual} {
 		if diff := cmp.Diff(Default(), mustParse(t, text), allFields); diff != "" {
 			t.Errorf("%s shows other defaults: %s", name, diff)
 		}
-		_, lines := scan(text)
-		for _, key := range all {
-			if lines[key] == 0 {
-				t.Errorf("%s lacks %s", name, key)
+		_, lines, _ := scan(text)
+		for _, s := range new(Config).settings() {
+			if lines[path("/"+strings.ReplaceAll(s.key, ".", "/"))] == 0 {
+				t.Errorf("%s lacks %s", name, s.key)
 			}
 		}
 	}

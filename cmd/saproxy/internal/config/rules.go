@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -10,13 +11,34 @@ import (
 	"github.com/saproxy/saproxy/policy"
 )
 
-// rules reads the [[rule]] tables.
-func (c *Config) rules(d *decoder) setter {
+// RuleSet is the [[rule]] tables of a file.
+type RuleSet struct {
+	Rules     *policy.Rules
+	RuleList  []policy.Rule // what Rules was made of
+	RuleLines []int         // where each rule starts in the file
+	slips     []Problem     // in single values
+}
+
+func noRules() RuleSet { return RuleSet{Rules: new(policy.Rules)} }
+
+// ParseRules reads a text that has [[rule]] tables and nothing else, as the master's
+// rules are. Its error is an *Error, which names file.
+func ParseRules(file string, text []byte) (RuleSet, error) {
+	s := noRules()
+	if len(text) > maxFileSize {
+		return s, &Error{File: file, Problems: []Problem{{1, fmt.Sprintf("the rules are over %d bytes long", maxFileSize)}}}
+	}
+	if err := decode(file, text, func(d *decoder) keys { return keys{"rule": s.setter(d)} }); err != nil {
+		return noRules(), err
+	}
+	return s, nil
+}
+
+func (s *RuleSet) setter(d *decoder) setter {
 	return func(n node) error {
 		if _, ok := n.value.(map[string]any); ok {
 			return errors.New("start each rule with [[rule]], in double brackets")
 		}
-		var rules []policy.Rule
 		named := map[string]int{}
 		for _, table := range n.elements() {
 			r, line := d.rule(table), d.line(table.path)
@@ -24,29 +46,32 @@ func (c *Config) rules(d *decoder) setter {
 				d.reportf(table.path.key("name"), "rule.name: the rule at line %d is named %q too", first, r.Name)
 			}
 			named[r.Name] = line
-			rules, c.RuleLines = append(rules, r), append(c.RuleLines, line)
+			s.RuleList, s.RuleLines = append(s.RuleList, r), append(s.RuleLines, line)
 		}
 		if len(d.problems) > 0 {
 			return nil
 		}
 		var err error
-		c.Rules, err = policy.NewRules(rules...)
+		s.slips = d.warnings
+		s.Rules, err = policy.NewRules(s.RuleList...)
 		return err
 	}
 }
 
 func (d *decoder) rule(n node) (r policy.Rule) {
 	var equivalent []string
+	var tcpPorts []policy.Range[mad.ServiceID]
 	before, m := len(d.problems), &r.Match
 	d.set(d.table(keys{
 		"name": one(&r.Name, parseText),
 		"match": d.table(keys{
 			"client":     many(d, &m.Clients, unmarshal[policy.Client]),
-			"port":       many(d, &m.Ports, parseText),
+			"port":       d.suspect(many(d, &m.Ports, parseText), portSlip),
 			"attribute":  many(d, &m.Attrs, mad.ParseAttr),
 			"method":     many(d, &m.Methods, mad.ParseMethod),
-			"pkey":       many(d, &m.PKeys, upTo[mad.PKey](math.MaxUint16)),
-			"service_id": many(d, &m.ServiceIDs, ranges[mad.ServiceID](math.MaxUint64)),
+			"pkey":       d.suspect(many(d, &m.PKeys, upTo[mad.PKey](math.MaxUint16)), pkeySlip),
+			"service_id": d.suspect(many(d, &m.ServiceIDs, ranges[mad.ServiceID](math.MaxUint64)), serviceIDSlip),
+			"tcp_port":   many(d, &tcpPorts, parseTCPPorts),
 			"qos_class":  many(d, &m.QoSClasses, ranges[mad.QoSClass](0xfff)),
 			"tclass":     many(d, &m.TClasses, ranges[uint8](math.MaxUint8)),
 			"sgid":       many(d, &m.SGIDs, parsePrefix),
@@ -64,6 +89,10 @@ func (d *decoder) rule(n node) (r policy.Rule) {
 		"mtu":  one(&r.MTU, parseMTU),
 		"rate": one(&r.Rate, parseRate),
 	}), n)
+	if tcpPorts != nil && m.ServiceIDs != nil {
+		d.reportf(n.path.key("match").key("tcp_port"), "rule.match.tcp_port: a port number is a ServiceID, so give either tcp_port or service_id")
+	}
+	m.ServiceIDs = append(m.ServiceIDs, tcpPorts...)
 	r.EquivalentServiceIDs = slices.Contains(equivalent, "service_id")
 	r.EquivalentQoSClasses = slices.Contains(equivalent, "qos_class")
 	if len(d.problems) == before {

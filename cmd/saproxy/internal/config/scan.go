@@ -11,14 +11,17 @@ type path string
 func (p path) key(k string) path { return p + "/" + path(k) }
 func (p path) index(i int) path  { return p.key(strconv.Itoa(i)) }
 
-// maxDepth bounds the nesting that scan follows. The grammar needs four levels.
-const maxDepth = 16
+// maxPath bounds a path's length, and so its depth. The grammar's longest has 40 bytes.
+// Both scan and the TOML library take memory for the whole path of every key and part of one.
+const maxPath = 128
 
 // scan supplies the two things that the TOML library lacks. It finds the line of every
 // key and list element. And it puts quotes around bare values, because operators write
 // 64-bit ServiceIDs, 0XFFFF and GUIDs that are no TOML integers. Lines stay where they
 // are, and whatever scan cannot follow is left for the library to refuse.
-func scan(text string) (quoted string, lines map[path]int) {
+//
+// If tooDeep is not 0, it is the line of a path over maxPath, and scan stopped there.
+func scan(text string) (quoted string, lines map[path]int, tooDeep int) {
 	s := scanner{rest: text, line: 1, lines: map[path]int{}, tables: map[path]int{}}
 	var table path
 	for s.skip(" \t\n"); s.rest != ""; s.skip(" \t\n") {
@@ -29,19 +32,20 @@ func scan(text string) (quoted string, lines map[path]int) {
 		case s.accept("["):
 			table = s.key("", false)
 			s.accept("]")
-		case !s.pair(table, 0):
+		case !s.pair(table):
 			s.copy(len(s.rest))
 		}
 	}
-	return s.out.String(), s.lines
+	return s.out.String(), s.lines, s.tooDeep
 }
 
 type scanner struct {
-	rest   string
-	out    strings.Builder
-	line   int
-	lines  map[path]int
-	tables map[path]int // how many each [[array]] has so far
+	rest    string
+	out     strings.Builder
+	line    int
+	lines   map[path]int
+	tables  map[path]int // how many each [[array]] has so far
+	tooDeep int
 }
 
 func (s *scanner) copy(n int) string {
@@ -80,14 +84,16 @@ func (s *scanner) skip(chars string) {
 }
 
 func (s *scanner) mark(p path) {
-	if s.lines[p] == 0 {
+	if len(p) > maxPath {
+		s.tooDeep, s.rest = s.line, ""
+	} else if s.lines[p] == 0 {
 		s.lines[p] = s.line
 	}
 }
 
 // key passes a dotted key below p. With adds, it starts a new table of an array.
 func (s *scanner) key(p path, adds bool) path {
-	for range maxDepth {
+	for {
 		s.skip(" \t")
 		name, ok := s.quoted()
 		if !ok {
@@ -105,10 +111,9 @@ func (s *scanner) key(p path, adds bool) path {
 			s.mark(p)
 		}
 		if !more {
-			break
+			return p
 		}
 	}
-	return p
 }
 
 // quoted passes a string if one starts here, and returns it with its escapes.
@@ -133,21 +138,19 @@ func (s *scanner) quoted() (string, bool) {
 	return "", false
 }
 
-func (s *scanner) pair(table path, depth int) bool {
+func (s *scanner) pair(table path) bool {
 	p := s.key(table, false)
-	return s.accept("=") && s.value(p, depth)
+	return s.accept("=") && s.value(p)
 }
 
-func (s *scanner) value(p path, depth int) bool {
+func (s *scanner) value(p path) bool {
 	s.skip(" \t")
 	s.mark(p)
 	switch {
-	case depth > maxDepth:
-		return false
 	case s.accept("["):
-		return s.list("]", func(i int) bool { return s.value(p.index(i), depth+1) })
+		return s.list("]", func(i int) bool { return s.value(p.index(i)) })
 	case s.accept("{"):
-		return s.list("}", func(int) bool { return s.pair(p, depth+1) })
+		return s.list("}", func(int) bool { return s.pair(p) })
 	}
 	if _, ok := s.quoted(); ok {
 		return true

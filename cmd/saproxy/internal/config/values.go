@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"net"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -67,14 +68,37 @@ func ranges[T ~uint8 | ~uint16 | ~uint64](limit T) func(string) (policy.Range[T]
 	}
 }
 
+// tcpPortSpace is the ServiceID of port 0 in rdma_cm's TCP port space, RDMA_PS_TCP.
+const tcpPortSpace mad.ServiceID = 0x0106 << 16
+
+// parseTCPPorts reads a port number of rdma_cm, or a range of them, as ServiceIDs.
+func parseTCPPorts(s string) (policy.Range[mad.ServiceID], error) {
+	r, err := ranges[mad.ServiceID](math.MaxUint16)(s)
+	return policy.Range[mad.ServiceID]{First: tcpPortSpace + r.First, Last: tcpPortSpace + r.Last}, err
+}
+
+// parseDuration is time.ParseDuration with days, which come first: "1d", "1d12h".
+func parseDuration(s string) (time.Duration, error) {
+	s = strings.ToLower(strings.ReplaceAll(s, " ", ""))
+	count, rest, hasDays := strings.Cut(s, "d")
+	if !hasDays {
+		return time.ParseDuration(s)
+	}
+	days, err := strconv.ParseFloat(count, 64)
+	if err != nil {
+		return 0, err
+	}
+	return time.ParseDuration(fmt.Sprintf("%fh%s", 24*days, rest))
+}
+
 func duration(low, high time.Duration) func(string) (time.Duration, error) {
 	return func(s string) (time.Duration, error) {
-		d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(s, " ", "")))
+		d, err := parseDuration(s)
 		if err != nil {
 			if _, err := Number(s, math.MaxInt); err == nil {
-				return 0, fmt.Errorf(`%s has no unit: write "%[1]ss" for seconds, or use ms, m or h`, s)
+				return 0, fmt.Errorf(`%s has no unit: write "%[1]ss" for seconds, or use ms, m, h or d`, s)
 			}
-			return 0, fmt.Errorf(`%q is not a duration: write a number and a unit (ms, s, m or h), as in "90s"`, s)
+			return 0, fmt.Errorf(`%q is not a duration: write a number and a unit (ms, s, m, h or d), as in "90s"`, s)
 		}
 		if d < low || d > high {
 			return 0, fmt.Errorf("%s is out of range: give %v to %v", s, low, high)
@@ -130,8 +154,16 @@ func parseLevel(s string) (slog.Level, error) {
 	return unmarshal[slog.Level](word)
 }
 
-// parseMKey keeps the value out of its error, which may end in a log.
-func parseMKey(s string) (uint64, error) {
+// parseListen reads a TCP address to listen on, or nothing.
+func parseListen(s string) (string, error) {
+	if _, _, err := net.SplitHostPort(s); err != nil && s != "" {
+		return "", fmt.Errorf(`%q is not an address with a port: write "127.0.0.1:9742", or ":9742" for every address`, s)
+	}
+	return s, nil
+}
+
+// parseSecret keeps the value out of its error, which may end in a log.
+func parseSecret(s string) (uint64, error) {
 	n, err := Number[uint64](s, math.MaxUint64)
 	if err != nil {
 		return 0, errors.New("must be a 64-bit number: decimal, or hex after 0x")
@@ -177,12 +209,22 @@ func parseMTU(s string) (mad.MTU, error) {
 	return 0, fmt.Errorf("%q is not an MTU in bytes: use 256, 512, 1024, 2048 or 4096", s)
 }
 
+// linkSpeeds has the rate in Gb/s that each name stands for: that of a 4X link, or of the
+// 2X link that is sold under the name.
+var linkSpeeds = map[string]string{
+	"sdr": "10", "ddr": "20", "qdr": "40", "fdr10": "40", "fdr": "56", "edr": "100",
+	"hdr100": "100", "hdr": "200", "ndr200": "200", "ndr": "400", "xdr": "800",
+}
+
 // parseRate wants a unit, because OpenSM's files give rates as codes: 10 there is 120 Gb/s.
 func parseRate(s string) (mad.Rate, error) {
 	number, unit, ok := strings.Cut(strings.ToLower(s), "g")
+	if speed, named := linkSpeeds[strings.ToLower(s)]; named {
+		number, ok = speed, true
+	}
 	gbps, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	if _, unitErr := oneOf("", "b", "b/s", "bps", "bit/s", "b/sec")(unit); !ok || err != nil || unitErr != nil {
-		return 0, fmt.Errorf(`%q is not a rate with its unit: write it as "100 Gb/s"`, s)
+		return 0, fmt.Errorf(`%q is not a rate with its unit: write it as "100 Gb/s" or "EDR"`, s)
 	}
 	for r := range mad.Rate(64) {
 		if r.Mbps() > 0 && float64(r.Mbps()) == gbps*1000 {

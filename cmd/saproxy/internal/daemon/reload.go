@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
@@ -74,14 +73,17 @@ func (d *daemon) reload() (control.Reloaded, error) {
 		return control.Reloaded{}, control.Errorf(control.Invalid, "%v\nThe daemon keeps its old configuration.", err)
 	}
 
+	cfg, restart := d.cfg.Reload(cfg)
+	d.mu.Lock()
 	d.latest = cfg
+	d.mu.Unlock()
 	d.control.SetGroup(group)
 	for _, s := range d.slots {
 		if s.engine != nil {
 			s.engine.SetPolicy(cfg.Engine.Policy)
 		}
 	}
-	result := control.Reloaded{Config: d.opts.Config.File(), Rules: len(cfg.RuleLines), Restart: restartKeys(d.cfg, cfg)}
+	result := control.Reloaded{Config: d.opts.Config.File(), Rules: len(cfg.RuleLines), Restart: restart}
 	d.log.Info("reloaded", "config", result.Config, "rules", result.Rules)
 	waiting := ""
 	if keys := strings.Join(result.Restart, ", "); keys != "" {
@@ -96,42 +98,4 @@ func (d *daemon) setConfigStatus(s string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.configStatus = s
-}
-
-// restartKeys returns the keys that differ, of those that a reload does not apply.
-func restartKeys(was, now config.Config) []string {
-	a, b := was.Engine, now.Engine
-	keys := []string{}
-	for key, changed := range map[string]bool{
-		"access.api_override":        a.APIOverride != b.APIOverride,
-		"access.remote":              a.Remote != b.Remote,
-		"agent.mode":                 was.Agent != now.Agent,
-		"cache.bytes":                a.Cache.Bytes != b.Cache.Bytes,
-		"cache.entries":              a.Cache.Entries != b.Cache.Entries,
-		"cache.negative_ttl":         a.Cache.NegativeTTL != b.Cache.NegativeTTL,
-		"cache.serve_stale":          a.Cache.ServeStale != b.Cache.ServeStale,
-		"cache.ttl":                  a.Cache.TTL != b.Cache.TTL,
-		"cache.unsubscribed_ttl":     a.Cache.UnsubscribedTTL != b.Cache.UnsubscribedTTL,
-		"kernel.enabled":             was.Kernel != now.Kernel,
-		"log.format":                 was.Log.Format != now.Log.Format,
-		"log.level":                  was.Log.Level != now.Log.Level,
-		"notices.heartbeat":          a.Notices.Heartbeat != b.Notices.Heartbeat,
-		"notices.link_changes":       a.Notices.LinkChanges != b.Notices.LinkChanges,
-		"notices.reports":            a.Notices.Reports != b.Notices.Reports,
-		"notices.subscribe_all":      a.Notices.SubscribeAll != b.Notices.SubscribeAll,
-		"replica.mode":               a.Replica.Mode != b.Replica.Mode,
-		"replica.sweep":              a.Replica.Sweep != b.Replica.Sweep,
-		"replica.unsubscribed_sweep": a.Replica.UnsubscribedSweep != b.Replica.UnsubscribedSweep,
-		"sa.queue":                   a.SA.Queue != b.SA.Queue,
-		"sa.retries":                 a.SA.Retries != b.SA.Retries,
-		"sa.timeout":                 a.SA.Timeout != b.SA.Timeout,
-		"sa.window":                  a.SA.Window != b.SA.Window,
-		"steer.m_key":                was.MKey != now.MKey,
-	} {
-		if changed {
-			keys = append(keys, key)
-		}
-	}
-	slices.Sort(keys)
-	return keys
 }

@@ -1,0 +1,57 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
+)
+
+// Warnings returns what is valid in the rules, but probably not what their author meant.
+func (s RuleSet) Warnings() []Problem {
+	found := slices.Clone(s.slips)
+	for i, r := range s.RuleList {
+		if r.Action == policy.Deny && reflect.ValueOf(r.Match).IsZero() {
+			message := fmt.Sprintf("%q has no match, so it denies every query that no earlier rule takes", s.name(i))
+			found = append(found, Problem{s.RuleLines[i], message})
+		}
+	}
+	for later, earlier := range s.Rules.Preempted() {
+		message := fmt.Sprintf("%q does not set the SL of all that it matches: %q at line %d comes first, and takes some of those queries",
+			s.name(later), s.name(earlier), s.RuleLines[earlier])
+		found = append(found, Problem{s.RuleLines[later], message})
+	}
+	return byLine(found)
+}
+
+func (s RuleSet) name(i int) string { return cmp.Or(s.RuleList[i].Name, fmt.Sprint("rule ", i+1)) }
+
+// shortDecimal matches the numbers that would be another, valid P_Key in hex.
+var shortDecimal = regexp.MustCompile(`^[0-9]{2,4}$`)
+
+func pkeySlip(text string) string {
+	if !shortDecimal.MatchString(text) {
+		return ""
+	}
+	n, _ := strconv.Atoi(text)
+	return fmt.Sprintf("%s is decimal, and means %v: did you mean 0x%[1]s?", text, mad.PKey(n))
+}
+
+func portSlip(text string) string {
+	if _, err := strconv.Atoi(text); err != nil {
+		return ""
+	}
+	return fmt.Sprintf(`this is the HCA's port, as in "mlx5_0:1", and none is called %s: did you mean tcp_port = %[1]s?`, text)
+}
+
+func serviceIDSlip(text string) string {
+	if r, err := parseTCPPorts(text); err != nil || r.Last == tcpPortSpace {
+		return ""
+	}
+	return fmt.Sprintf("%s looks like a port number, and rdma_cm's ServiceIDs start at %#x: did you mean tcp_port = %[1]q?", text, uint64(tcpPortSpace))
+}
