@@ -10,7 +10,7 @@ import (
 
 func ExampleNewRules() {
 	rules, err := policy.NewRules(
-		policy.Rule{Name: "ipoib-fresh", Match: policy.Match{Clients: []policy.Client{policy.IPoIB}}, Action: policy.Forward},
+		policy.Rule{Name: "srp-fresh", Match: policy.Match{Clients: []policy.Client{policy.SRP}}, Action: policy.Forward},
 		policy.Rule{Name: "no-tables", Match: policy.Match{Methods: []mad.Method{mad.GetTable}}, Action: policy.Deny},
 	)
 	if err != nil {
@@ -22,7 +22,7 @@ func ExampleNewRules() {
 	}
 	fmt.Println(rules.Decide(q).Action)
 	// Output:
-	// ipoib-fresh: client is mad, not ipoib
+	// srp-fresh: client is mad, not srp
 	// no-tables: method is GetTable
 	// deny
 }

@@ -12,12 +12,15 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy"
 )
 
 type explanation struct {
 	Steps     []explainedStep `json:"steps"`
 	Rule      string          `json:"rule"` // empty if none matches
 	Action    policy.Action   `json:"action"`
+	Held      bool            `json:"held"` // whether an answer to such a query is ever held
+	Remark    string          `json:"remark,omitempty"`
 	TTL       float64         `json:"ttl_seconds,omitempty"`
 	Spread    bool            `json:"spread,omitempty"`
 	ServiceID *mad.ServiceID  `json:"as_service_id,omitempty"`
@@ -65,8 +68,9 @@ It needs no daemon and no port.`,
 		if q.Request, err = describedRequest(method, attr, fields); err != nil {
 			return usageError(err)
 		}
-		d := cfg.Rules.Decide(q)
-		e := explanation{Steps: []explainedStep{}, Rule: d.Rule, Action: d.Action, TTL: d.TTL.Seconds(), Spread: d.Spread}
+		treatment := proxy.Explain(cfg.Rules, q)
+		d := treatment.Decision
+		e := explanation{Steps: []explainedStep{}, Rule: d.Rule, Action: d.Action, TTL: d.TTL.Seconds(), Held: treatment.Held, Remark: treatment.Remark, Spread: d.Spread}
 		for _, s := range cfg.Rules.Explain(q) {
 			e.Steps = append(e.Steps, explainedStep{s, cfg.RuleLines[s.Index]})
 		}
@@ -76,8 +80,7 @@ It needs no daemon and no port.`,
 		if *asJSON {
 			return printJSON(cmd.OutOrStdout(), e)
 		}
-		relayed := method != mad.Get && method != mad.GetTable || attr.Size() == 0 || fields.record.DGID.IsMulticast()
-		return printExplanation(cmd.OutOrStdout(), e.Steps, d, relayed)
+		return printExplanation(cmd.OutOrStdout(), e.Steps, treatment)
 	}
 	return cmd
 }
@@ -108,7 +111,8 @@ var actionEffects = map[policy.Action]string{
 	policy.Deny:    "refuse, without asking the SA",
 }
 
-func printExplanation(out io.Writer, steps []explainedStep, d policy.Decision, relayed bool) error {
+func printExplanation(out io.Writer, steps []explainedStep, t proxy.Treatment) error {
+	d := t.Decision
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, s := range steps {
 		verdict := "no"
@@ -120,11 +124,14 @@ func printExplanation(out io.Writer, steps []explainedStep, d policy.Decision, r
 	if d.Rule == "" {
 		fmt.Fprintln(w, "no rule matches, so the default applies")
 	}
-	if relayed && d.Action != policy.Deny {
-		fmt.Fprintf(w, "%v: but such a query is never stored, so it is relayed\n", d.Action)
+	if !t.Held && d.Action != policy.Deny {
+		fmt.Fprintf(w, "%v: but such a query is never stored, so it is relayed (%s)\n", d.Action, t.Remark)
 		return w.Flush()
 	}
 	fmt.Fprintf(w, "%v: %s\n", d.Action, actionEffects[d.Action])
+	if t.Remark != "" && d.Action != policy.Deny {
+		fmt.Fprintf(w, "  %s\n", t.Remark)
+	}
 	if d.TTL != 0 {
 		fmt.Fprintf(w, "  keep it for %v while subscribed to notices\n", d.TTL)
 	}

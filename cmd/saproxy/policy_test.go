@@ -33,6 +33,7 @@ func TestPolicyCommands(t *testing.T) {
 	for name, text := range map[string]string{
 		"good": "[[rule]]\nname='qos'\nmatch.service_id='0x10-0x20'\nequivalent='service_id'\nsl=0\nttl='1m'\n[[rule]]\nmatch.client='srp'\naction='deny'",
 		"dead": "[[rule]]\nname='all'\n\n[[rule]]\nname='late'\nmatch.client='api'",
+		"slip": "[[rule]]\nmatch.port = 988",
 		"bad":  "[cache]\nttl = 30\nsize = 1",
 	} {
 		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
@@ -54,6 +55,9 @@ func TestPolicyCommands(t *testing.T) {
 		{"policy explain good --method Set", 0, []string{"no rule matches", "relayed"}},
 		{"policy explain good --attribute NodeRecord --pkey 1", 2, []string{"only in a PathRecord"}},
 		{"policy explain good --qos-class 4096", 2, []string{"out of range"}},
+		{"policy explain good --attribute ClassPortInfo", 0, []string{"never stored"}},
+		{"policy explain good --client ipoib", 0, []string{"refresh: ", "names the client ipoib"}},
+		{"policy check slip", 0, []string{"slip: line 2: warning: ", "slip: ok, 1 rule, digest "}},
 		{"policy explain bad", 2, []string{"line 2"}},
 	})
 }

@@ -93,7 +93,7 @@ func (r *route) toDaemon(ctx context.Context, l sa.Lookup) (sa.Lookup, error) {
 }
 
 func (r *route) toSA(l sa.Lookup) (sa.Lookup, func(), error) {
-	p, info, err := openActivePort(r.port)
+	p, info, err := ports.OpenActive(r.port)
 	if err != nil {
 		return l, nil, err
 	}
@@ -108,27 +108,4 @@ func (r *route) toSA(l sa.Lookup) (sa.Lookup, func(), error) {
 	}
 	l.SA, l.GID, l.LID = client, info.GID, info.LID
 	return l, func() { client.Close(); p.Close() }, nil
-}
-
-// openActivePort opens the port with this name, or else the host's first active one.
-func openActivePort(name string) (p port.Port, info port.Info, err error) {
-	names := []string{name}
-	if name == "" {
-		if names, err = ports.List(); err != nil {
-			return nil, info, err
-		}
-	}
-	var failures error
-	for _, name := range names {
-		if p, err = ports.Open(name); err == nil {
-			if info, err = p.Info(); err == nil && info.State == port.Active {
-				return p, info, nil
-			} else if err == nil {
-				err = fmt.Errorf("port %s is %v, not active: check the cable and the SM", p.Name(), info.State)
-			}
-			p.Close()
-		}
-		failures = errors.Join(failures, err)
-	}
-	return nil, info, cmp.Or(failures, errors.New("this host has no InfiniBand port: try --port sim"))
 }

@@ -68,13 +68,13 @@ func ranges[T ~uint8 | ~uint16 | ~uint64](limit T) func(string) (policy.Range[T]
 	}
 }
 
-// tcpPortSpace is the ServiceID of port 0 in rdma_cm's TCP port space, RDMA_PS_TCP.
-const tcpPortSpace mad.ServiceID = 0x0106 << 16
+// TCPPortSpace is the ServiceID of port 0 in rdma_cm's TCP port space, RDMA_PS_TCP.
+const TCPPortSpace mad.ServiceID = 0x0106 << 16
 
 // parseTCPPorts reads a port number of rdma_cm, or a range of them, as ServiceIDs.
 func parseTCPPorts(s string) (policy.Range[mad.ServiceID], error) {
 	r, err := ranges[mad.ServiceID](math.MaxUint16)(s)
-	return policy.Range[mad.ServiceID]{First: tcpPortSpace + r.First, Last: tcpPortSpace + r.Last}, err
+	return policy.Range[mad.ServiceID]{First: TCPPortSpace + r.First, Last: TCPPortSpace + r.Last}, err
 }
 
 // parseDuration is time.ParseDuration with days, which come first: "1d", "1d12h".

@@ -50,8 +50,8 @@ func portSlip(text string) string {
 }
 
 func serviceIDSlip(text string) string {
-	if r, err := parseTCPPorts(text); err != nil || r.Last == tcpPortSpace {
+	if r, err := parseTCPPorts(text); err != nil || r.Last == TCPPortSpace {
 		return ""
 	}
-	return fmt.Sprintf("%s looks like a port number, and rdma_cm's ServiceIDs start at %#x: did you mean tcp_port = %[1]q?", text, uint64(tcpPortSpace))
+	return fmt.Sprintf("%s looks like a port number, and rdma_cm's ServiceIDs start at %#x: did you mean tcp_port = %[1]q?", text, uint64(TCPPortSpace))
 }

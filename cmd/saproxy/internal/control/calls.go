@@ -27,12 +27,14 @@ var (
 
 // Status is the state of the daemon.
 type Status struct {
-	Version  string       `json:"version"`
-	PID      int          `json:"pid"`
-	Started  time.Time    `json:"started"`
-	Config   string       `json:"config"` // the file, if there is one
-	Degraded []string     `json:"degraded"`
-	Ports    []PortStatus `json:"ports"`
+	Version      string       `json:"version"`
+	PID          int          `json:"pid"`
+	Started      time.Time    `json:"started"`
+	Config       string       `json:"config"`        // the file, if there is one
+	ConfigDigest string       `json:"config_digest"` // of the configuration in force
+	LogDropped   uint64       `json:"log_dropped"`   // lines that the log's reader was too slow for
+	Degraded     []string     `json:"degraded"`
+	Ports        []PortStatus `json:"ports"`
 }
 
 // Unavailable is the State of a port that the daemon should serve, and cannot open.

@@ -191,22 +191,23 @@ func (s *Server) serve(ctx context.Context, conn *net.UnixConn, p peer) error {
 
 	if group := s.group.Load(); !s.isOwner(p) && !group.has(p) {
 		if !h.public {
-			return s.denial(req.Call, group)
+			return s.denial(group)
 		}
 		if err := s.quota.pace(p.uid).Wait(ctx); err != nil {
 			return err
 		}
 	}
+	s.log.Debug("control call", "call", req.Call, "uid", p.uid, "pid", p.pid)
 	return h.serve(ctx, req.Args, conn)
 }
 
-func (s *Server) denial(call string, group *Group) error {
+func (s *Server) denial(group *Group) error {
 	who := "root"
 	if s.uid != 0 {
 		who += fmt.Sprintf(", user %d", s.uid)
 	}
 	if group.name == "" {
-		return Errorf(Denied, "permission denied: %s takes %s or a member of [access] group, which is not set", call, who)
+		return Errorf(Denied, "permission denied: this command takes %s or a member of [access] group, which is not set", who)
 	}
-	return Errorf(Denied, "permission denied: %s takes %s or a member of group %s", call, who, group.name)
+	return Errorf(Denied, "permission denied: this command takes %s or a member of group %s", who, group.name)
 }

@@ -98,7 +98,7 @@ func (d *daemon) preload(ctx context.Context, req control.Preload, out control.S
 		return err
 	}
 	slots, err := d.served(req.Port)
-	if err == nil && req.Port == "" {
+	if err == nil {
 		slots, err = active(slots)
 	}
 	if err != nil {

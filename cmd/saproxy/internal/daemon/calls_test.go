@@ -50,7 +50,7 @@ func TestCallsWithoutAPortSkipOneThatIsDown(t *testing.T) {
 	if status := f.lookUp("", 1, 5); status != mad.StatusOK {
 		t.Errorf("a lookup got %v", status)
 	}
-	req := control.Preload{Only: []string{"ipoib"}}
+	req := control.Preload{Only: []string{"srp"}}
 	if last, err := control.PreloadCall.Do(t.Context(), f.client, req); err != nil || last.Port != "b:1" {
 		t.Errorf("preload: %+v, %v", last, err)
 	}

@@ -28,9 +28,10 @@ type Options struct {
 	Steer   bool
 	Capture CaptureOptions
 
-	Version string
-	Log     *slog.Logger
-	Reload  <-chan os.Signal
+	Version    string
+	Log        *slog.Logger
+	LogDropped func() uint64 // may be nil
+	Reload     <-chan os.Signal
 }
 
 // An extension adds a feature to the daemon. Any of its functions may be nil.
@@ -82,10 +83,11 @@ type daemon struct {
 	// may wait for the SA, so readers take only mu. Writers take both, changing first.
 	changing  sync.Mutex
 	followers []*follower
-	latest    config.Config // as last loaded
+	latest    config.Config // in force since the last reload
 
 	mu           sync.RWMutex
 	slots        []slot
+	digest       string // of latest
 	configStatus string // what is wrong since the last reload
 }
 
@@ -100,7 +102,7 @@ func Run(ctx context.Context, opts Options, cfg config.Config) error {
 }
 
 func start(opts Options, cfg config.Config, m machine) (*daemon, error) {
-	d := &daemon{opts: opts, cfg: cfg, latest: cfg, machine: m, log: opts.Log, started: time.Now(), portFailed: make(chan struct{}, 1)}
+	d := &daemon{opts: opts, cfg: cfg, latest: cfg, digest: cfg.Digest(), machine: m, log: opts.Log, started: time.Now(), portFailed: make(chan struct{}, 1)}
 	group, err := lookupGroup(cfg)
 	if err != nil {
 		return nil, err

@@ -74,8 +74,10 @@ func (d *daemon) reload() (control.Reloaded, error) {
 	}
 
 	cfg, restart := d.cfg.Reload(cfg)
-	d.mu.Lock()
 	d.latest = cfg
+	digest := cfg.Digest()
+	d.mu.Lock()
+	d.digest = digest
 	d.mu.Unlock()
 	d.control.SetGroup(group)
 	for _, s := range d.slots {

@@ -18,7 +18,11 @@ func (d *daemon) status() control.Status {
 	if len(status.Ports) == 0 {
 		status.Degraded = append(status.Degraded, noPorts)
 	}
+	if d.opts.LogDropped != nil {
+		status.LogDropped = d.opts.LogDropped()
+	}
 	d.mu.RLock()
+	status.ConfigDigest = d.digest
 	if d.configStatus != "" {
 		status.Degraded = append(status.Degraded, d.configStatus)
 	}

@@ -16,6 +16,8 @@ import (
 var (
 	buildInfo      = describe("build_info", "The running version.", "version")
 	daemonDegraded = describe("daemon_degraded", "Problems that status lists for the daemon as a whole.")
+	configInfo     = describe("config_info", "The digest of the configuration in force.", "digest")
+	logDropped     = describe("log_dropped_total", "Log lines dropped because the log's reader was too slow.")
 	portActive     = describe("port_active", "Whether the port is open and active.", "port")
 	portDegraded   = describe("port_degraded", "Problems that status lists for the port.", "port")
 	wayIn          = describe("way_in", "A way by which clients reach the port.", "port", "way")
@@ -80,7 +82,7 @@ func truth(b bool) int {
 type collector func() control.Status
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{buildInfo, daemonDegraded, portActive, portDegraded, wayIn, queries, drops, invalidations, saLatency} {
+	for _, d := range []*prometheus.Desc{buildInfo, configInfo, logDropped, daemonDegraded, portActive, portDegraded, wayIn, queries, drops, invalidations, saLatency} {
 		out <- d
 	}
 	for _, v := range portValues {
@@ -92,6 +94,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	all := c()
 	out <- prometheus.MustNewConstMetric(buildInfo, prometheus.GaugeValue, 1, all.Version)
 	out <- prometheus.MustNewConstMetric(daemonDegraded, prometheus.GaugeValue, float64(len(all.Degraded)))
+	out <- prometheus.MustNewConstMetric(configInfo, prometheus.GaugeValue, 1, all.ConfigDigest)
+	out <- prometheus.MustNewConstMetric(logDropped, prometheus.CounterValue, float64(all.LogDropped))
 	for i := range all.Ports {
 		collectPort(out, &all.Ports[i])
 	}

@@ -36,7 +36,7 @@ func workingStatus(t *testing.T) func() control.Status {
 	path := mad.PathRecord{SGID: fabric.GID(0), DGID: fabric.GID(1)}
 	for range 3 {
 		req := mad.NewRequest(mad.Get, mad.AttrPathRecord, mad.PathSGID|mad.PathDGID, path.Append(nil))
-		if _, err := engine.Ask(t.Context(), policy.IPoIB, req); err != nil {
+		if _, err := engine.Ask(t.Context(), policy.RDMACM, req); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -79,8 +79,8 @@ func scrape(t *testing.T) string {
 func TestScrape(t *testing.T) {
 	page := scrape(t)
 	for _, want := range []string{
-		`saproxy_queries_total{client="ipoib",outcome="hit",port="sim"} 2`,
-		`saproxy_queries_total{client="ipoib",outcome="miss",port="sim"} 1`,
+		`saproxy_queries_total{client="rdma_cm",outcome="hit",port="sim"} 2`,
+		`saproxy_queries_total{client="rdma_cm",outcome="miss",port="sim"} 1`,
 		`saproxy_hits_total{port="sim"} 2`,
 		`saproxy_cache_entries{port="sim"} 1`,
 		`saproxy_port_active{port="sim"} 1`,

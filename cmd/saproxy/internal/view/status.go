@@ -40,7 +40,13 @@ func (t Terminal) Status(now, before Sample) string {
 	if now.Config != "" {
 		head += ", " + now.Config
 	}
+	if now.ConfigDigest != "" {
+		head += ", digest " + now.ConfigDigest
+	}
 	fmt.Fprintln(p, t.wrap(Text(head), 0))
+	if now.LogDropped > 0 {
+		p.row(wary, "log", Plural(now.LogDropped, "line", "lines")+" dropped, because nothing read the log")
+	}
 	p.degraded(now.Degraded)
 	for _, s := range now.Ports {
 		fmt.Fprintln(p)
