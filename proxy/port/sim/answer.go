@@ -44,6 +44,8 @@ func (s *subnet) answer(q query) mad.Message {
 		status = s.informRecords(q, &records)
 	case attr == attrGUIDInfoRecord:
 		status = s.guidInfoRecords(q, &records)
+	case topologyTables[attr] != nil && q.isRead() && q.Mask()&^firstLID == 0:
+		status = topologyTables[attr](s, q, &records)
 	case attr.Size() == 0 && (attr < firstRecordAttr || attr > lastRecordAttr):
 		return nil
 	}

@@ -14,6 +14,9 @@ type Config struct {
 	Nodes int
 	// LMC gives each port 2^LMC LIDs.
 	LMC uint8
+	// Switches lists a tree of switches in the tables of nodes, ports, links and routes.
+	// They take LIDs after the nodes', and no path leads to them.
+	Switches bool
 	// Seed decides which packets are lost and which LIDs are reassigned.
 	Seed uint64
 
@@ -62,7 +65,11 @@ func (c Config) Check() error {
 		return fmt.Errorf("an LMC of %d is too large: the most is %d", c.LMC, maxLMC)
 	}
 	// One block of LIDs is the switch's, and one is spare for a node that is renumbered.
-	if most := maxLID>>c.LMC - managers - 2; c.Nodes < 0 || c.Nodes > most {
+	most := maxLID>>c.LMC - managers - 2
+	if c.Switches {
+		most -= len(newTree(most).switches)
+	}
+	if c.Nodes < 0 || c.Nodes > most {
 		return fmt.Errorf("cannot have %d nodes: with an LMC of %d there are LIDs for 1 to %d", c.Nodes, c.LMC, most)
 	}
 	if c.Queue < 0 || min(c.TransactionCost, c.RecordCost, c.QoSRecordCost, c.Sweep) < 0 {

@@ -26,6 +26,7 @@ func (f *Fabric) Down(node int) {
 			f.notifyPort(mad.TrapPortDown, n)
 		}
 	})
+	f.sweep()
 }
 
 // Up brings a node that is down back, with the LID that it had. Trap 128 is reported at
@@ -54,6 +55,7 @@ func (f *Fabric) up(node int, renumber bool) {
 		n.state, n.known, n.smLID = port.Active, true, f.subnet.master.lid
 		f.notifyPort(mad.TrapPortUp, n)
 	})
+	f.sweep()
 }
 
 // FlapLink reports trap 128, and a sweep later reroutes: every path to or from the given
@@ -63,6 +65,7 @@ func (f *Fabric) FlapLink(limit Link, nodes ...int) {
 	defer f.mu.Unlock()
 	f.notifyLink()
 	f.after(f.cfg.Sweep, f.reroute(limit, nodes))
+	f.sweep()
 }
 
 // SetLink changes paths as FlapLink does, but at once and with no notice.
@@ -90,6 +93,7 @@ func (f *Fabric) SetPKeys(node int, pkeys ...mad.PKey) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.subnet.nodes[node].pkeys = slices.Clone(pkeys)
+	f.sweep()
 }
 
 // RestartSM restarts the master, which drops requests for a sweep. Subscriptions and
@@ -128,6 +132,8 @@ func (f *Fabric) startSM(master *node, restore bool) {
 		f.server.starting--
 		f.subnet.promote(f.subnet.master)
 	})
+	f.subnet.activity = activity{started: time.Now()}
+	f.sweep()
 }
 
 // ReassignLIDs gives every node another's LID, at once and with no notice, as a new SM

@@ -3,8 +3,9 @@
 // in real time, or on the fake clock of a testing/synctest bubble.
 //
 // The SA knows ClassPortInfo, PathRecord, NodeRecord, ServiceRecord, GUIDInfoRecord,
-// InformInfo and InformInfoRecord. There are no multicast groups, routers or GRHs, and
-// packets take no time. Being a model, it proves nothing about the protocol.
+// InformInfo and InformInfoRecord, and by LID or whole the tables of SMs, ports, links, routes
+// and P_Keys. There are no multicast groups, routers or GRHs, and packets take no time.
+// Being a model, it proves nothing about the protocol.
 //
 // One goroutine runs the SA and the handlers of all ports, so a handler that blocks
 // stalls the fabric. Nodes are numbered from 0; a number out of range panics.
@@ -33,6 +34,7 @@ type Fabric struct {
 	links    map[endpoint]*link.Link
 	faults   Faults
 	filter   func(Packet) Fate
+	onSweep  func()
 	rand     *rand.Rand
 	stats    Stats
 	closed   bool

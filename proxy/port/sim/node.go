@@ -21,6 +21,12 @@ func (s *subnet) nodeRecords(q query, records *table) mad.Status {
 		return mad.StatusOK
 	}
 	var record []byte
+	for i := range s.tree.switches {
+		n := &s.tree.switches[i]
+		if record = s.switchRecord(n).Append(record[:0]); q.admits(n.lid) && q.matches(record, nodeFields) {
+			records.add(append(records.data, record...))
+		}
+	}
 	for i := range nodes {
 		if n := &nodes[i]; n.known && q.requester.sees(n) {
 			if record = s.nodeRecord(n).Append(record[:0]); q.matches(record, nodeFields) {

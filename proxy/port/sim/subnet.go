@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
@@ -24,12 +25,14 @@ const (
 
 // subnet is the SM's picture of the fabric, and the SA's database.
 type subnet struct {
-	nodes   []node
-	blocks  []*node // by base LID >> lmc
-	lmc     uint8
-	master  *node
-	aliases map[mad.GUID]alias
-	key     uint64 // the SA's
+	nodes    []node
+	blocks   []*node // by base LID >> lmc
+	lmc      uint8
+	master   *node
+	tree     tree
+	activity activity
+	aliases  map[mad.GUID]alias
+	key      uint64 // the SA's
 
 	echo     bool
 	qos      bool
@@ -38,13 +41,14 @@ type subnet struct {
 }
 
 type node struct {
-	index int
-	lid   mad.LID
-	smLID mad.LID
-	state port.State
-	known bool // to the SM, which lags behind state by a sweep
-	link  Link
-	pkeys []mad.PKey // replaced, never changed
+	index    int
+	lid      mad.LID
+	smLID    mad.LID
+	state    port.State
+	known    bool // to the SM, which lags behind state by a sweep
+	isSwitch bool
+	link     Link
+	pkeys    []mad.PKey // replaced, never changed
 
 	aliases [guidsPerPort]mad.GUID // by index; the first is unused
 
@@ -67,6 +71,14 @@ func newSubnet(cfg Config) subnet {
 		}
 		s.blocks = append(s.blocks, &s.nodes[i])
 	}
+	if cfg.Switches {
+		s.tree = newTree(len(s.nodes))
+	}
+	for i := range s.tree.switches {
+		s.tree.switches[i] = node{index: i, lid: mad.LID(len(s.blocks)) << s.lmc, isSwitch: true}
+		s.blocks = append(s.blocks, &s.tree.switches[i])
+	}
+	s.activity.started = time.Now()
 	s.promote(&s.nodes[cfg.Nodes])
 	return s
 }
