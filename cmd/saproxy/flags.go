@@ -1,10 +1,11 @@
 package main
 
 import (
-	"encoding/json"
 	"io"
 
 	"github.com/spf13/cobra"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 )
 
 // jsonFlag adds --json.
@@ -12,7 +13,7 @@ func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false,
 
 // printJSON prints v as one indented document.
 func printJSON(w io.Writer, v any) error {
-	enc := json.NewEncoder(w)
+	enc := view.NewJSONEncoder(w)
 	enc.SetIndent("", "  ")
 	return enc.Encode(v)
 }

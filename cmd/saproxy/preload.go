@@ -2,9 +2,9 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"time"
 
@@ -23,7 +23,7 @@ func newPreloadCommand() *cobra.Command {
 so that a job's lookups cost the SA nothing. Each table is shown as it arrives;
 with --json, as one object on a line.`,
 		Example: `  saproxy preload
-  saproxy preload --only rdma_cm`,
+  saproxy preload --only rdma_cm --jitter 5s`,
 		Args: cobra.NoArgs,
 	}
 	var req control.Preload
@@ -31,22 +31,26 @@ with --json, as one object on a line.`,
 	daemonPortFlag(cmd, &req.Ports)
 	cmd.Flags().StringSliceVar(&req.Only, "only", nil, "only these `TABLES`: "+strings.Join(proxy.Tables(), ", "))
 	completeWith(cmd, "only", proxy.Tables()...)
-	timeout := cmd.Flags().Duration("timeout", time.Minute, "give up after `TIME`")
+	timeout := cmd.Flags().Duration("timeout", time.Minute, "give up `TIME` after asking")
+	jitter := cmd.Flags().Duration("jitter", 0, "first wait a random time of up to `TIME`, so that many nodes do not ask at once")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch {
 		case *timeout <= 0:
 			return usageError(errors.New("--timeout must be positive"))
+		case *jitter < 0:
+			return usageError(errors.New("--jitter must not be negative"))
 		case cmd.Flags().Changed("only") && len(req.Only) == 0:
 			return usageError(errors.New("--only names no table"))
 		}
 		if err := req.Check(); err != nil {
 			return err
 		}
+		time.Sleep(rand.N(*jitter + 1))
 		ctx, cancel := context.WithTimeoutCause(cmd.Context(), *timeout, fmt.Errorf("the tables did not all arrive within %v: see 'saproxy status'", *timeout))
 		defer cancel()
 		return control.PreloadCall.Each(ctx, *client, req, func(p control.Preloaded) error {
 			if *asJSON {
-				return json.NewEncoder(cmd.OutOrStdout()).Encode(p)
+				return view.NewJSONEncoder(cmd.OutOrStdout()).Encode(p)
 			}
 			_, err := fmt.Fprintln(cmd.OutOrStdout(), view.Preloaded(p))
 			return err

@@ -11,14 +11,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/target"
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
-const queryHelp = `
-
-TARGET is a GID, a LID, a node's or a port's GUID, or a node's name: its whole
-description, or the first word of it. The flags say which, where that is unclear.
+const queryHelp = targetHelp + ` The flags say which, where that is unclear.
 
 Exit status: 0 found, 1 not found, no answer or a cut table, 2 bad usage.`
 
@@ -34,6 +33,7 @@ func newQueryPathCommand() *cobra.Command {
 		Short: "Show the path to a port, or to each port of a node",
 		Long:  "Show the path from this port to each of the target's ports, or to every port." + queryHelp,
 		Example: `  saproxy query path node3
+  saproxy query path 10.0.0.5 --as rdma_cm --tcp-port 988
   saproxy query path --lid 5 --all --direct`,
 	}
 	var fields pathFlags
@@ -41,12 +41,16 @@ func newQueryPathCommand() *cobra.Command {
 	fields.add(cmd)
 	cmd.Flags().BoolVar(&o.All, "all", false, "show every path that LMC gives")
 	cmd.Flags().BoolVar(&o.Reversible, "reversible", false, "ask for a reversible path, as rdma_cm does")
-	setQuery(cmd, func(ctx context.Context, l sa.Lookup, t sa.Target) ([]mad.PathRecord, error) {
+	route := routeFlags(cmd)
+	cmd.Flags().TextVar(&route.client, "as", policy.API, "send the query of this `CLIENT`: ipoib, rdma_cm or srp; or mad, for its rules alone")
+	completeWith(cmd, "as", "ipoib", "rdma_cm", "srp", "mad")
+	cmd.MarkFlagsMutuallyExclusive("as", "from")
+	setQuery(cmd, route, func(ctx context.Context, l sa.Lookup, t sa.Target) ([]mad.PathRecord, error) {
 		o.PKey = ifSet(fields, mad.PathPKey, fields.record.PKey)
 		o.ServiceID = ifSet(fields, mad.PathServiceID, fields.record.ServiceID)
 		o.QoSClass = ifSet(fields, mad.PathQoSClass, fields.record.QoSClass)
 		o.TClass = ifSet(fields, mad.PathTClass, fields.record.TClass)
-		return l.Paths(ctx, t, o)
+		return pathsAs(ctx, l, route.client, t, o)
 	}, "DGID\tDLID\tSLID\tP_KEY\tSL\tMTU\tRATE", func(p mad.PathRecord) string {
 		return fmt.Sprintf("%v\t%d\t%d\t%v\t%d\t%v\t%v", p.DGID, p.DLID, p.SLID, p.PKey, p.SL, p.MTU, p.Rate)
 	})
@@ -69,7 +73,7 @@ func newQueryNodeCommand() *cobra.Command {
 		Long:    "Show the NodeRecord of each of the target's ports, or of every port." + queryHelp,
 		Example: "  saproxy query node --lid 5",
 	}
-	setQuery(cmd, func(ctx context.Context, l sa.Lookup, t sa.Target) ([]mad.NodeRecord, error) {
+	setQuery(cmd, routeFlags(cmd), func(ctx context.Context, l sa.Lookup, t sa.Target) ([]mad.NodeRecord, error) {
 		return l.Nodes(ctx, t)
 	}, "LID\tTYPE\tNODE GUID\tPORT\tPORT GUID\tDESCRIPTION", func(n mad.NodeRecord) string {
 		kind, ok := nodeTypeNames[n.Type]
@@ -92,7 +96,7 @@ func newQueryServiceCommand() *cobra.Command {
 	numberFlag(cmd, "service-id", "only the service with this `ID`", math.MaxUint64, func(v mad.ServiceID) { o.ID = &v })
 	numberFlag(cmd, "pkey", "only services with this `P_KEY`", math.MaxUint16, func(v mad.PKey) { o.PKey = &v })
 	cmd.Flags().StringVar(&o.Name, "service-name", "", "only services with this `NAME`")
-	setQuery(cmd, func(ctx context.Context, l sa.Lookup, t sa.Target) ([]mad.ServiceRecord, error) {
+	setQuery(cmd, routeFlags(cmd), func(ctx context.Context, l sa.Lookup, t sa.Target) ([]mad.ServiceRecord, error) {
 		return l.Services(ctx, t, o)
 	}, "SERVICE ID\tGID\tP_KEY\tLEASE\tNAME", func(s mad.ServiceRecord) string {
 		lease := "forever"
@@ -105,8 +109,8 @@ func newQueryServiceCommand() *cobra.Command {
 }
 
 // setQuery makes cmd a query: it adds the flags that all share, asks, and prints the records.
-func setQuery[T any](cmd *cobra.Command, ask func(context.Context, sa.Lookup, sa.Target) ([]T, error), header string, row func(T) string) {
-	pickTargets, route, asJSON := targetFlags(cmd), routeFlags(cmd), jsonFlag(cmd)
+func setQuery[T comparable](cmd *cobra.Command, route *route, ask func(context.Context, sa.Lookup, sa.Target) ([]T, error), header string, row func(T) string) {
+	pickTargets, asJSON := targetFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		targets, err := pickTargets(args)
 		if err != nil {
@@ -120,12 +124,7 @@ func setQuery[T any](cmd *cobra.Command, ask func(context.Context, sa.Lookup, sa
 		}
 		defer closeRoute()
 
-		records, err := ask(ctx, lookup, targets[0])
-		if len(targets) > 1 && errors.Is(err, sa.ErrNotFound) {
-			if others, otherErr := ask(ctx, lookup, targets[1]); !errors.Is(otherErr, sa.ErrNotFound) {
-				records, err = others, otherErr
-			}
-		}
+		records, err := target.Gather(targets, func(t sa.Target) ([]T, error) { return ask(ctx, lookup, t) })
 		cut := errors.Is(err, sa.ErrCut)
 		if cut {
 			err = fmt.Errorf("the answer is incomplete: %w", err)

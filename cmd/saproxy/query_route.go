@@ -14,6 +14,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/sa"
@@ -26,6 +27,7 @@ type route struct {
 	direct  bool
 	port    string
 	source  proxy.Source
+	client  policy.Client // whose path queries these count as
 	timeout time.Duration
 	retries uint
 }
@@ -33,7 +35,7 @@ type route struct {
 var sourceNames = map[string]proxy.Source{"any": proxy.FromAny, "sa": proxy.FromSA, "cache": proxy.FromCache}
 
 func routeFlags(cmd *cobra.Command) *route {
-	r := &route{cmd: cmd, daemon: controlFlag(cmd), source: proxy.FromAny}
+	r := &route{cmd: cmd, daemon: controlFlag(cmd), source: proxy.FromAny, client: policy.API}
 	flags := cmd.Flags()
 	flags.BoolVar(&r.direct, "direct", false, "ask the SA without the daemon")
 	flags.StringVar(&r.port, "port", "", "ask on this `PORT` (default: the first active one)")
@@ -87,6 +89,9 @@ func (r *route) toDaemon(ctx context.Context, l sa.Lookup) (sa.Lookup, error) {
 	p := status.Ports[i]
 	l.GID, l.LID = p.GID, p.LID
 	l.SA = sa.DoerFunc(func(ctx context.Context, req mad.Message) (mad.Message, error) {
+		if r.client != policy.API && req.Attr() == mad.AttrPathRecord {
+			return r.daemon.AskAs(ctx, p.Name, r.client, req)
+		}
 		return r.daemon.Ask(ctx, p.Name, r.source, req)
 	})
 	return l, nil

@@ -2,21 +2,32 @@ package main
 
 import (
 	"errors"
-	"math"
-	"regexp"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/names"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/target"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
+
+const targetHelp = `
+
+TARGET is a node's name, a node's or a port's GUID, a LID, a GID, or the IP
+address of an IPoIB neighbour. A name is one from the node name map, a node's
+description, or the first word of either.`
+
+// nameMapFlag adds --node-name-map, and returns a parser of targets that uses it.
+func nameMapFlag(cmd *cobra.Command) target.Parser {
+	file := cmd.Flags().String("node-name-map", "", "take nodes' names from `FILE` (default "+names.DefaultPath+")")
+	return target.Parser{Map: func() (names.Map, error) { return names.Load(*file) }, Neighbors: target.Neighbors}
+}
 
 // targetFlags adds the flags that name a target. The function that it returns gives the
 // readings of them or of the argument, of which there are two for a GUID of either kind.
 func targetFlags(cmd *cobra.Command) func(args []string) ([]sa.Target, error) {
 	cmd.Args = cobra.MaximumNArgs(1)
+	parser := nameMapFlag(cmd)
 	var named []sa.Target
 	add := func(name, usage string, parse func(string) (sa.Target, error)) {
 		cmd.Flags().Func(name, usage, func(s string) error {
@@ -26,17 +37,21 @@ func targetFlags(cmd *cobra.Command) func(args []string) ([]sa.Target, error) {
 		})
 	}
 	add("gid", "the target is the port with this `GID`", targetBy(mad.ParseGID, sa.ByGID))
-	add("lid", "the target is the port with this `LID`", targetBy(parseTargetLID, sa.ByLID))
+	add("lid", "the target is the port with this `LID`", targetBy(target.ParseLID, sa.ByLID))
 	add("guid", "the target is the node with this `GUID`", targetBy(mad.ParseGUID, sa.ByNodeGUID))
 	add("port-guid", "the target is the port with this `GUID`", targetBy(mad.ParseGUID, sa.ByPortGUID))
-	add("name", "the target is the node with this `NAME`", nameTarget)
+	nodeNames := cmd.Flags().StringArray("name", nil, "the target is the node with this `NAME`")
 
 	return func(args []string) ([]sa.Target, error) {
 		switch {
-		case len(named)+len(args) > 1:
+		case len(named)+len(*nodeNames)+len(args) > 1:
 			return nil, errors.New("name one target: as an argument, or with one flag")
 		case len(args) == 1:
-			return guessTarget(args[0])
+			t, err := parser.Parse(args[0])
+			return t.Readings, err
+		case len(*nodeNames) == 1:
+			t, err := parser.Name((*nodeNames)[0])
+			return t.Readings, err
 		case len(named) == 1:
 			return named, nil
 		}
@@ -49,40 +64,4 @@ func targetBy[T any](parse func(string) (T, error), by func(T) sa.Target) func(s
 		v, err := parse(s)
 		return by(v), err
 	}
-}
-
-func nameTarget(s string) (sa.Target, error) {
-	if s == "" {
-		return sa.Target{}, errors.New("the node's name is empty")
-	}
-	return sa.ByName(s), nil
-}
-
-func parseTargetLID(s string) (mad.LID, error) {
-	lid, err := config.Number[mad.LID](s, math.MaxUint16)
-	if err == nil && lid == 0 {
-		err = errors.New("no port has LID 0")
-	}
-	return lid, err
-}
-
-var (
-	looksLikeGUID = regexp.MustCompile(`^(?i:0x[0-9a-f]{5,16}|[0-9a-f]{2}(:?[0-9a-f]{2}){7})$`)
-	looksLikeLID  = regexp.MustCompile(`^(?i:0x[0-9a-f]{1,4}|[0-9]+)$`)
-	looksLikeGID  = regexp.MustCompile(`^(?i:[0-9a-f]*:[0-9a-f:]*|(0x)?[0-9a-f]{32})$`)
-)
-
-func guessTarget(s string) ([]sa.Target, error) {
-	parse := nameTarget
-	switch s = strings.TrimSpace(s); {
-	case looksLikeGUID.MatchString(s):
-		guid, err := mad.ParseGUID(s)
-		return []sa.Target{sa.ByNodeGUID(guid), sa.ByPortGUID(guid)}, err
-	case looksLikeLID.MatchString(s):
-		parse = targetBy(parseTargetLID, sa.ByLID)
-	case looksLikeGID.MatchString(s):
-		parse = targetBy(mad.ParseGID, sa.ByGID)
-	}
-	t, err := parse(s)
-	return []sa.Target{t}, err
 }

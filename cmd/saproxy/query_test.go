@@ -1,23 +1,10 @@
 package main
 
 import (
-	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 )
-
-func TestGuessTarget(t *testing.T) {
-	const guid = "[node GUID 0x0002c90300a1b2c3 port GUID 0x0002c90300a1b2c3]"
-	for text, want := range map[string]string{
-		"12": "[LID 12]", "0X1f": "[LID 31]", "node12": `[node "node12"]`, "cafe": `[node "cafe"]`, "MF0;sw:MQM8700/U1": `[node "MF0;sw:MQM8700/U1"]`,
-		"0x2c90300a1b2c3": guid, "0002C90300A1B2C3": guid, "0002:c903:00a1:b2c3": guid, "00:02:c9:03:00:a1:b2:c3": guid,
-		"fe80::1": "[fe80::1]", "FE80:0000:0000:0000:0000:0000:0000:0001": "[fe80::1]", "0xfe800000000000000000000000000001": "[fe80::1]",
-		"": "", "0": "", "70000": "", "fe80:::1": "",
-	} {
-		if got, err := guessTarget(text); (err != nil) != (want == "") || err == nil && fmt.Sprint(got) != want {
-			t.Errorf("%q: got %v, %v; want %s", text, got, err, want)
-		}
-	}
-}
 
 func TestQueryThroughTheDaemon(t *testing.T) {
 	startSimDaemon(t, "access.api_override = true\n[[rule]]\nmatch = {client = 'api', tclass = 9}\naction = 'deny'")
@@ -42,5 +29,43 @@ func TestQueryCannotBypassTheCacheByDefault(t *testing.T) {
 	checkCommands(t, []commandCase{
 		{"query path 5 --from sa", 1, []string{"api_override"}},
 		{"query path 5 --control absent", 1, []string{"no daemon", "--direct"}},
+	})
+}
+
+// The masks are those that the kernel sends, which the rig's tests see.
+func TestQueryAsAClient(t *testing.T) {
+	startSimDaemon(t, "[[rule]]\nmatch = {client = 'rdma_cm', tcp_port = 988}\naction = 'deny'")
+	checkCommands(t, []commandCase{
+		{"query path 5 --as ipoib", 0, []string{"100 Gb/s"}},
+		{"cache", 0, []string{" 0x340c "}},
+		{"query path node3 --as rdma_cm --tcp-port 4420", 0, nil},
+		{"cache", 0, []string{" 0x780f "}},
+		{"query path node3 --as rdma_cm --tclass 0", 0, nil},
+		{"cache", 0, []string{" 0x3c0f "}},
+		{"query path node3 --as srp", 0, nil},
+		{"cache", 0, []string{" 0x300f "}},
+		{"query path node3 --tcp-port 988", 0, nil},
+		{"query path node3 --tcp-port 988 --as rdma_cm", 1, []string{"denied"}},
+		{"query path node3 --as ipoib --tcp-port 988", 2, []string{"only --pkey"}},
+		{"query path --as ipoib", 2, []string{"name a target"}},
+	})
+}
+
+// nameMap writes a node name map that calls the embedded fabric's node3 and node4 "oss".
+func nameMap(t *testing.T) string {
+	file := filepath.Join(t.TempDir(), "map")
+	if err := os.WriteFile(file, []byte("0x0200000000100006 \"oss a\x1b\"\n0x0200000000100008 \"oss b\"\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return " --node-name-map " + file
+}
+
+func TestQueryByMappedName(t *testing.T) {
+	startSimDaemon(t, "")
+	checkCommands(t, []commandCase{
+		{"query node oss" + nameMap(t), 0, []string{"node3 HCA-1", "node4 HCA-1"}},
+		{"query node node3.example.org", 0, []string{"node3 HCA-1"}},
+		{"query node oss --node-name-map absent", 2, []string{"absent: no such file"}},
+		{"query path 192.0.2.1", 2, []string{"not an IPoIB neighbour"}},
 	})
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -21,12 +20,17 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show what the daemon does, port by port",
 		Long: `Show each port's state, its ways in, what it holds, what it has saved the SA,
-and anything that is degraded. Any user may ask.`,
+and anything that is degraded. Any user may ask.
+
+With --check, print one line, and exit with 1 if anything is degraded, no port
+is active, or no daemon answers. A port that was never used may be down.`,
 		Args: cobra.NoArgs,
 	}
 	client, asJSON := controlFlag(cmd), jsonFlag(cmd)
 	watch := cmd.Flags().BoolP("watch", "w", false, "keep the view up to date, with rates; with --json, print an object a line")
 	interval := cmd.Flags().Duration("interval", time.Second, "`TIME` between the updates of --watch")
+	check := cmd.Flags().Bool("check", false, "print one line, and exit with 1 unless all is well")
+	cmd.MarkFlagsMutuallyExclusive("check", "watch")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *interval < minStatusInterval {
 			return usageError(fmt.Errorf("--interval must be at least %v", minStatusInterval))
@@ -38,6 +42,9 @@ and anything that is degraded. Any user may ask.`,
 			return watchStatus(ctx, out, *client, *interval, *asJSON)
 		}
 		status, err := fetchStatus(cmd.Context(), *client)
+		if *check {
+			return printHealth(out, view.HealthOf(status, err), *asJSON)
+		}
 		if err != nil {
 			return err
 		}
@@ -48,6 +55,18 @@ and anything that is degraded. Any user may ask.`,
 		return err
 	}
 	return cmd
+}
+
+func printHealth(out io.Writer, h view.Health, asJSON bool) (err error) {
+	if asJSON {
+		err = view.NewJSONEncoder(out).Encode(h)
+	} else {
+		_, err = fmt.Fprintln(out, h)
+	}
+	if err == nil && !h.OK {
+		return exitStatus(1)
+	}
+	return err
 }
 
 func fetchStatus(ctx context.Context, client control.Client) (control.Status, error) {
@@ -71,7 +90,7 @@ func watchStatus(ctx context.Context, out io.Writer, client control.Client, inte
 			_, err = io.WriteString(out, terminal.Redraw("The daemon is gone. Waiting for it to return.\n"))
 		case err != nil:
 		case asJSON:
-			err = json.NewEncoder(out).Encode(status)
+			err = view.NewJSONEncoder(out).Encode(status)
 		case live:
 			_, err = io.WriteString(out, terminal.Redraw(terminal.Status(now, before)))
 		default:

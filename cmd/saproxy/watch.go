@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -44,7 +43,7 @@ is one object on a line.`,
 				fmt.Fprintf(cmd.ErrOrStderr(), "saproxy: %s\n", view.Text(n.Problem))
 				continue
 			case *asJSON:
-				err = json.NewEncoder(cmd.OutOrStdout()).Encode(view.EventOf(n))
+				err = view.NewJSONEncoder(cmd.OutOrStdout()).Encode(view.EventOf(n))
 			default:
 				_, err = fmt.Fprintln(cmd.OutOrStdout(), view.EventOf(n))
 			}

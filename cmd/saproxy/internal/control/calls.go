@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
 )
 
@@ -110,9 +111,10 @@ type Notice struct {
 
 // Ask is a request to the SA, by way of the engine of a port: by default the first active one.
 type Ask struct {
-	Port    string       `json:"port,omitempty"`
-	Source  proxy.Source `json:"source"`
-	Request mad.Message  `json:"request"`
+	Port    string         `json:"port,omitempty"`
+	Source  proxy.Source   `json:"source"`
+	As      *policy.Client `json:"as,omitempty"` // instead of the client api, and of a Source
+	Request mad.Message    `json:"request"`
 }
 
 // Answer is the response to an Ask.
@@ -126,7 +128,16 @@ func (c Client) Status(ctx context.Context) (Status, error) { return StatusCall.
 
 // Ask is Engine.AskFrom in the daemon. Its errors match those of packages sa and proxy.
 func (c Client) Ask(ctx context.Context, port string, source proxy.Source, req mad.Message) (mad.Message, error) {
-	a, err := AskCall.Do(ctx, c, Ask{port, source, req})
+	return c.ask(ctx, Ask{Port: port, Source: source, Request: req})
+}
+
+// AskAs is Engine.Ask in the daemon: the rules and the counts take it for client's query.
+func (c Client) AskAs(ctx context.Context, port string, client policy.Client, req mad.Message) (mad.Message, error) {
+	return c.ask(ctx, Ask{Port: port, As: &client, Request: req})
+}
+
+func (c Client) ask(ctx context.Context, req Ask) (mad.Message, error) {
+	a, err := AskCall.Do(ctx, c, req)
 	if err == nil {
 		err = a.Response.Check()
 	}

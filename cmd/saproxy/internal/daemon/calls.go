@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port"
 )
@@ -131,7 +132,12 @@ func (d *daemon) ask(ctx context.Context, req control.Ask, out control.Sender[co
 	if err != nil {
 		return err
 	}
-	response, err := slots[0].engine.AskFrom(ctx, req.Source, req.Request)
+	var response mad.Message
+	if req.As != nil {
+		response, err = slots[0].engine.Ask(ctx, *req.As, req.Request)
+	} else {
+		response, err = slots[0].engine.AskFrom(ctx, req.Source, req.Request)
+	}
 	if response == nil {
 		return err
 	}

@@ -67,7 +67,7 @@ func (p *page) heading(s control.PortStatus) bool {
 	name := p.paint(bold, Text(s.Name))
 	if s.State != port.Active.String() {
 		fmt.Fprintf(p, "%s  %s\n", name, p.paint(bad, Text(s.State)))
-		return s.Hits+s.Misses+s.SAQueries > 0
+		return wasUsed(s)
 	}
 	fmt.Fprintf(p, "%s  %s  LID %d  SM LID %d  GID %v\n", name, p.paint(good, s.State), s.LID, s.SMLID, s.GID)
 	return true
