@@ -3,7 +3,9 @@ package mad_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/saproxy/saproxy/mad"
@@ -53,8 +55,41 @@ func TestRedirectFields(t *testing.T) {
 	}
 }
 
+func TestTargetReadsAsIbsrpdmPrintsIt(t *testing.T) {
+	r := load(t, "device/ib_srpt")
+	first := mad.ServiceRange{Slot: 1}
+	for i, built := range []mad.Message{
+		mad.NewDeviceRequest(mad.DeviceIOUnitInfo, 0),
+		mad.NewDeviceRequest(mad.DeviceIOControllerProfile, 1),
+		mad.NewDeviceRequest(mad.DeviceServiceEntries, first.Modifier()),
+	} {
+		request, data := r.messages[2*i], r.messages[2*i+1].DeviceData()
+		if built.SetTID(request.TID()); !bytes.Equal(built, request) {
+			t.Errorf("built    %x\nrecorded %x", built, request)
+		}
+		if got := must(scanCodecs[mad.DeviceAttr(request.Attr()).String()].recode(data)); !bytes.HasPrefix(data, got) {
+			t.Errorf("encoded  %x\nrecorded %x", got, data)
+		}
+	}
+	u := must(mad.ParseIOUnitInfo(r.messages[1].DeviceData()))
+	p := must(mad.ParseIOControllerProfile(r.messages[3].DeviceData()))
+	s := must(mad.ParseServiceEntries(r.messages[5].DeviceData()))[0]
+	got := fmt.Sprintf("change ID: %04x max controllers: %#x controller[%2d] GUID: %016x vendor ID: %06x device ID: %06x IO class : %04x "+
+		"Maximum size of Send Messages in bytes: %d ID: %s service entries: %d service[ 0]: %016x / %s ",
+		u.ChangeID, u.Slots, u.Present()[0], uint64(p.GUID), p.VendorID, p.DeviceID, p.IOClass, p.SendSize, p.ID, p.ServiceEntries, uint64(s.ID), s.Name)
+	if printed := strings.Join(r.printed, ""); !strings.HasSuffix(printed, got) {
+		t.Errorf("read    %s\nprinted %s", got, printed)
+	}
+	// ibsrpdm leaves these out. They are constants of ib_srpt.
+	if p.IOSubclass != 0x609e || p.Protocol != 0x0108 || p.ProtocolVersion != 1 || p.RDMAReadDepth != 4 || p.RDMASize != 1<<16 || p.Operations != 0x2b {
+		t.Errorf("%+v", p)
+	}
+}
+
 func FuzzDevice(f *testing.F) {
-	f.Add([]byte(mad.NewDeviceRequest(mad.DeviceServiceEntries, 0x10300)))
+	for _, m := range load(f, "device/ib_srpt").messages {
+		f.Add([]byte(m))
+	}
 	f.Add(bytes.Repeat([]byte{0x11}, mad.Size))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		m := mad.Message(b)
