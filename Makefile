@@ -1,7 +1,7 @@
 GO       ?= go
 FUZZTIME ?= 30s
 
-.PHONY: build test lint test-kernel guest-run guest-skip fuzz dist dist-check clean
+.PHONY: build test lint test-kernel guest-run guest-skip fuzz dist dist-check compat clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/saproxy ./cmd/saproxy
@@ -11,8 +11,8 @@ test:
 
 lint:
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on:" $$unformatted; exit 1; }
-	$(GO) vet -tags rig,manpages ./...
-	$(GO) tool staticcheck -tags rig ./...
+	$(GO) vet -tags rig,manpages,compat ./...
+	$(GO) tool staticcheck -tags rig,compat ./...
 
 # Boots a real kernel under QEMU. testdata/rig/install gets what that needs.
 # A guest has one CPU, so two guests take half of the tests each.
@@ -36,6 +36,11 @@ dist:
 
 dist-check: dist
 	GO=$(GO) docs/deploy/check
+
+# Checks that all that the last release offered still works.
+compat:
+	GOBIN=$(CURDIR)/bin $(GO) install golang.org/x/exp/cmd/apidiff@v0.0.0-20261211212107-2c960c75c82f
+	PATH="$(CURDIR)/bin:$$PATH" $(GO) test -v -count 1 -tags compat ./cmd/saproxy/internal/e2e/compat
 
 clean:
 	rm -rf bin dist
