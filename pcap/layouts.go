@@ -194,30 +194,3 @@ var attrFields = map[mad.Attr][]Field{
 	},
 	attrServiceAssociationRecord: {field("name", text, 16, 0, 512, 1<<1)},
 }
-
-// Blank zeroes the secrets in m, which has whole headers: the SM_Key, and the
-// ServiceKeys, M_Keys and SM_Keys in its records.
-func Blank(m mad.Message) {
-	m.SetSMKey(0)
-	var at, size int
-	switch m.Attr() {
-	case mad.AttrServiceRecord:
-		at, size = 32, 16
-	case attrServiceAssociationRecord:
-		at, size = 0, 16
-	case attrPortInfoRecord:
-		at, size = 4, 8
-	case attrSMInfoRecord:
-		at, size = 12, 8
-	default:
-		return
-	}
-	// Not Records: an error echoes its request's record, and a cut table ends in part of one.
-	data, stride := m.Data(), m.Stride()
-	if !m.Method().IsTable() || stride == 0 {
-		stride = len(data)
-	}
-	for ; at < len(data); at += stride {
-		clear(data[at:min(at+size, len(data))])
-	}
-}

@@ -8,12 +8,13 @@ import (
 // maxNoteText bounds each text that goes into a pcapng option.
 const maxNoteText = 1024
 
-// Note is what a proxy says about a message. It is kept as the packet's comment, such as
+// Note is what a capture says about a message. It is kept as the packet's comment, such as
 // "side=client client=ipoib outcome=hit rule=storage".
 type Note struct {
 	Client  string // the kind of client; one word
 	Outcome string // on a reply to a client: how it was answered; one word
 	Rule    string // the policy rule that decided
+	Program string // the local sender, such as "opensm[812]" or "kernel"; one word
 }
 
 func (n Note) appendComment(b []byte, upstream bool) []byte {
@@ -24,6 +25,7 @@ func (n Note) appendComment(b []byte, upstream bool) []byte {
 	}
 	b = appendPair(b, " client=", n.Client)
 	b = appendPair(b, " outcome=", n.Outcome)
+	b = appendPair(b, " program=", n.Program)
 	return appendPair(b, " rule=", n.Rule)
 }
 
@@ -56,6 +58,8 @@ func parseNote(comment string) (n Note) {
 			n.Client = value
 		case "outcome":
 			n.Outcome = value
+		case "program":
+			n.Program = value
 		}
 	}
 	return n

@@ -120,17 +120,50 @@ func open(r io.Reader) (container, error) {
 	case len(magic) == 0 && err == io.EOF:
 		return nil, errors.New("the file is empty")
 	case err != nil:
-		return nil, in.failure(err)
+		return nil, fmt.Errorf("not a capture: %w", in.failure(err))
 	case le.Uint32(magic) == blockSection:
 		return &ngReader{in: in}, nil
 	case isClassic(le.Uint32(magic)):
 		return openClassic(in, byteOrder{})
 	case isClassic(be.Uint32(magic)):
 		return openClassic(in, byteOrder{big: true})
-	case looksLikeHex(magic):
-		return &hexReader{in: in}, nil
 	}
-	return nil, fmt.Errorf("not a capture: it starts with % x, which is neither pcap, pcapng, gzip nor hex digits", magic)
+	magic = bytes.Clone(magic)
+	if err := refusePacked(in); err != nil {
+		return nil, err
+	}
+	if looksLikeText(magic) {
+		return newHexReader(in), nil
+	}
+	return nil, fmt.Errorf("not a capture: it starts with % x, which is neither pcap, pcapng, gzip nor text", magic)
+}
+
+// packings are the compressions and archives that are not read, by their magic bytes.
+var packings = []struct {
+	at                  int
+	magic, name, unpack string
+}{
+	{0, "\x28\xb5\x2f\xfd", "compressed with zstd", "zstd -d"},
+	{0, "\x50\x2a\x4d\x18", "compressed with zstd", "zstd -d"}, // as pzstd writes it
+	{0, "\xfd7zXZ", "compressed with xz", "xz -d"},
+	{0, "\x5d\x00\x00", "compressed with lzma", "xz -d"},
+	{0, "BZh", "compressed with bzip2", "bzip2 -d"},
+	{0, "\x04\x22\x4d\x18", "compressed with lz4", "lz4 -d"},
+	{0, "\x1f\x9d", "compressed with compress", "gzip -d"},
+	{0, "\x1f\x8b", "compressed with gzip twice", "gzip -d"},
+	{0, "PK\x03\x04", "a zip archive", "unzip"},
+	{0, "7z\xbc\xaf", "a 7-Zip archive", "7z x"},
+	{257, "ustar", "a tar archive", "tar -xf"},
+}
+
+func refusePacked(in *input) error {
+	start, _ := in.Peek(512) // a shorter file gives what it has
+	for _, p := range packings {
+		if bytes.HasPrefix(start[min(p.at, len(start)):], []byte(p.magic)) {
+			return fmt.Errorf("the file is %s, and only gzip is read: unpack it with '%s' first", p.name, p.unpack)
+		}
+	}
+	return nil
 }
 
 func isInfiniBand(link int) bool { return link == linkERF || link == linkInfiniBand }

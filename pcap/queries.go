@@ -21,6 +21,7 @@ type transaction struct {
 	tid      mad.TID
 	qp       mad.QPN // the requester's
 	lid      mad.LID
+	class    uint8
 	upstream bool
 	report   bool // the SA numbers its Reports by itself
 	port     string
@@ -32,6 +33,7 @@ func (t *transaction) set(rec *Record) {
 		requester = &rec.Dst
 	}
 	t.tid, t.qp, t.lid, t.port = rec.Message.TID(), requester.QP, requester.LID, rec.Port
+	t.class = rec.Message.Class()
 	t.upstream, t.report = rec.Upstream, method == mad.Report || method == mad.ReportResp
 	if rec.Time.IsZero() {
 		// A hex file may hold a request from before the MAD layer filled in the top bits.
@@ -77,6 +79,17 @@ func (q *queries) find(t *transaction) (bucket **waiting, w *waiting) {
 	return bucket, w
 }
 
+// findElsewhere returns the request of a response that was recorded on another interface,
+// as by a tap with one for each direction.
+func findElsewhere(bucket **waiting, t transaction) *waiting {
+	for w := *bucket; w != nil; w = w.chain {
+		if t.port = w.key.port; t == w.key {
+			return w
+		}
+	}
+	return nil
+}
+
 // track sets the record's Query, Repeat and Request.
 func (q *queries) track(rec *Record) {
 	for q.open > 0 && rec.Time.Unix()-q.ring.next.request.Time.Unix() > int64(answerLimit/time.Second) {
@@ -86,6 +99,9 @@ func (q *queries) track(rec *Record) {
 	key.set(rec)
 	bucket, w := q.find(&key)
 	if rec.Message.Method().IsResponse() {
+		if w == nil {
+			w = findElsewhere(bucket, key)
+		}
 		if w != nil {
 			// Its memory is not used again before the next request.
 			rec.Query, rec.Request = w.request.Query, &w.request

@@ -2,6 +2,7 @@ package pcap
 
 import (
 	"io"
+	"slices"
 	"time"
 
 	"github.com/google/gopacket"
@@ -18,6 +19,7 @@ type Stats struct {
 	Control    uint64 `json:"control"`    // RMPP ACK, STOP and ABORT packets
 	Damaged    uint64 `json:"damaged"`    // packets too short for their headers, or with a bad RMPP header
 	Incomplete uint64 `json:"incomplete"` // messages that lack a segment
+	Snapped    uint64 `json:"snapped"`    // packets that lost part of their record to the snapshot length
 	Lost       uint64 `json:"lost"`       // what the capture itself says it dropped
 }
 
@@ -28,10 +30,14 @@ type Reader struct {
 	// after a minute of the capture's time, when too many others wait, when its sender
 	// reuses the TID, or at the end of the file. The record is valid until it returns.
 	Unanswered func(*Record)
+	// AllClasses has Next also return the messages of Device Management and of saproxy's
+	// master. They have no SA header, so look at a message's Class first.
+	AllClasses bool
 
 	file      container
 	frame     frame
 	record    Record
+	headers   [mad.HeaderSize]byte // of a message that was cut inside them
 	notes     noteCache
 	transfers transfers
 	queries   queries
@@ -85,6 +91,9 @@ func (r *Reader) Next() (*Record, error) {
 
 func (r *Reader) deliver(rec *Record) *Record {
 	r.stats.Messages++
+	if missing := mad.HeaderSize - len(rec.Message); missing > 0 { // a vendor's headers are shorter
+		rec.Message = append(slices.Clip(rec.Message), make([]byte, missing)...)
+	}
 	rec.Lost, r.lost = r.lost, 0
 	r.queries.track(rec)
 	return rec
@@ -105,10 +114,11 @@ func (r *Reader) decode() bool {
 		err = rec.decodePacket(f.data)
 	}
 	switch {
-	case err != nil:
+	case err != nil, rec.Message != nil && len(rec.Message) < 2:
 		r.stats.Damaged++
-	case len(rec.Message) < 2 || rec.Message.Class() != mad.ClassSA:
+	case rec.Message == nil || !r.wants(rec.Message):
 		r.stats.Other++
+	case f.link != linkMessage && len(rec.Message) < mad.Size && !r.acceptSnapped():
 	case len(rec.Message) < mad.HeaderSize:
 		r.stats.Damaged++
 	default:
@@ -118,6 +128,10 @@ func (r *Reader) decode() bool {
 		return true
 	}
 	return false
+}
+
+func (r *Reader) wants(m mad.Message) bool {
+	return m.Class() == mad.ClassSA || r.AllClasses && (m.Class() == mad.ClassDevice || m.IsMaster())
 }
 
 func (r *Reader) decodeERF(data []byte) error {
@@ -166,10 +180,8 @@ func (rec *Record) decodePacket(data []byte) error {
 		return err
 	}
 	rec.PKey, rec.Dst.QP, rec.Src.QP = bth.PKey, bth.DestQP, deth.SrcQP
-	if len(deth.payload) < mad.Size {
-		return mad.ErrShort
-	}
-	rec.Message = deth.payload[:mad.Size:mad.Size]
+	size := min(len(deth.payload), mad.Size)
+	rec.Message = deth.payload[:size:size]
 	return nil
 }
 
@@ -187,8 +199,14 @@ func (r *Reader) reassemble() bool {
 		r.stats.Control++
 		r.transfers.abort(rec)
 		return false
-	case h.Type == 0, len(rec.Message) != mad.Size:
-		return true // as a MAD layer hands it over: already whole
+	case h.Type == 0:
+		return true // as C programs under ibsim send it
+	case len(rec.Message) != mad.Size: // as a MAD layer hands it over: already joined
+		if !rec.Incomplete && h.Length > payloadLength(rec.Message) {
+			rec.Incomplete = true
+			r.stats.Incomplete++
+		}
+		return true
 	}
 	if whole, ok := rmpp.Single(rec.Message); ok {
 		rec.Message, rec.Segments = whole, 1
@@ -199,4 +217,12 @@ func (r *Reader) reassemble() bool {
 		r.stats.Damaged++
 	}
 	return whole
+}
+
+// payloadLength returns what the first segment of m would announce.
+func payloadLength(m mad.Message) uint32 {
+	if len(m) < rmpp.HeaderSize(m.Class()) {
+		return 0
+	}
+	return rmpp.AppendSegment(nil, m, 1).RMPP().Length
 }

@@ -274,6 +274,7 @@ func FuzzReader(f *testing.F) {
 	f.Add(encode(f, PcapNG, session()))
 	f.Add(gzipped(encode(f, Pcap, session())))
 	f.Add([]byte(hex.EncodeToString(session()[5].Message)))
+	f.Add([]byte("send buf\n0000: 0103 0201 0000 0000  ..\n*\n0040: 0103\n"))
 	f.Fuzz(func(t *testing.T, file []byte) {
 		records, stats, _ := readAll(file)
 		if uint64(len(records)) != stats.Messages {

@@ -42,7 +42,7 @@ type Record struct {
 
 	Packet     uint64  // the number of its last packet in the file, from 1
 	Segments   int     // how many RMPP segments it came in; 0 without RMPP
-	Incomplete bool    // its transfer broke off, so Message is only the start
+	Incomplete bool    // its transfer broke off or its packet was cut, so Message is only the start
 	Query      uint64  // numbers the requests from 1; a response has its request's, or 0
 	Repeat     bool    // a retransmission of a request that still awaits its response
 	Request    *Record // what a response answers, cut to one MAD; nil if not in the file

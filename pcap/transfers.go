@@ -39,6 +39,7 @@ type transfers struct {
 	order list.List // of *transfer, the longest idle first
 	bytes int
 	now   time.Time
+	port  string    // of the latest segment
 	ended *transfer // aborted, and not yet reported
 	// done remembers finished transfers, so that a segment sent again starts no new one.
 	done map[transferKey]struct{}
@@ -60,7 +61,7 @@ func (ts *transfers) add(rec *Record) (whole bool, err error) {
 	}
 	t := e.Value.(*transfer)
 	ts.order.MoveToBack(e)
-	ts.now, t.last = rec.Time, *rec
+	ts.now, ts.port, t.last = rec.Time, rec.Port, *rec
 	ts.bytes -= t.assembly.Len()
 	err = t.assembly.Add(rec.Message)
 	ts.bytes += t.assembly.Len()
@@ -81,9 +82,13 @@ func (ts *transfers) add(rec *Record) (whole bool, err error) {
 // if it comes from the sender, and the opposite if it comes from the receiver.
 func (ts *transfers) abort(rec *Record) {
 	for _, response := range []bool{true, false} {
-		if e := ts.open[keyOf(rec, response)]; e != nil {
-			ts.ended = ts.remove(e)
-			return
+		key := keyOf(rec, response)
+		// A tap records the receiver's packets on another interface than the segments.
+		for _, key.port = range []string{rec.Port, ts.port} {
+			if e := ts.open[key]; e != nil {
+				ts.ended = ts.remove(e)
+				return
+			}
 		}
 	}
 }

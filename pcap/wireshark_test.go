@@ -1,6 +1,7 @@
 package pcap
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -102,6 +103,21 @@ func TestFilesRewrittenByWireshark(t *testing.T) {
 		}
 		if diff := cmp.Diff(inFormat(c.keeps, session()), got, options); diff != "" || stats.Other != c.other {
 			t.Errorf("%s: %+v\n%s", c.command, stats, diff)
+		}
+	}
+}
+
+// The file is what "saproxy capture --host" wrote on OpenSM's port, in the rig.
+func TestTsharkAndTheReaderAgreeOnAHostCapture(t *testing.T) {
+	const file = "host.pcapng.gz"
+	packets := tsharkFields(t, "testdata", file, "infiniband.lrh.slid", "infiniband.lrh.dlid", "infiniband.mad.method", "infiniband.mad.transactionid", "_ws.malformed")
+	records, stats := mustRead(t, []byte(readText(t, "testdata/"+file)))
+	if want := (Stats{Packets: uint64(len(packets)), Messages: 46, Control: 5}); stats != want {
+		t.Fatalf("%+v, want %+v", stats, want)
+	}
+	for _, r := range records {
+		if want := fmt.Sprintf("%d|%d|%#02x|%#016x|", r.Src.LID, r.Dst.LID, uint8(r.Message.Method()), uint64(r.Message.TID())); packets[r.Packet-1] != want {
+			t.Errorf("packet %d: tshark has %s, and the Reader %s", r.Packet, packets[r.Packet-1], want)
 		}
 	}
 }

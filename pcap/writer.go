@@ -78,6 +78,13 @@ func (w *Writer) Add(r *Record) {
 	}
 }
 
+// AddPacket adds one MAD as it was on the wire, with its own RMPP header, and does not
+// keep r. A shorter message is padded, and a longer one cut.
+func (w *Writer) AddPacket(r *Record) {
+	w.lost += r.Lost
+	w.packet(r, w.port(r.Port), 0)
+}
+
 // needsRMPP also holds for a short table without the flag: padding would read as records.
 func needsRMPP(m mad.Message) bool {
 	return m.IsRMPP() || len(m) > mad.Size || len(m) < mad.Size && m.Method().IsTable() && m.Status() == mad.StatusOK
@@ -138,7 +145,8 @@ func (w *Writer) packet(r *Record, index, segment uint32) {
 	b = (&BTH{Opcode: opcodeUDSend, PKey: r.PKey, DestQP: r.Dst.QP}).append(b)
 	b = (&DETH{QKey: gsiQKey, SrcQP: r.Src.QP}).append(b)
 	if segment == 0 {
-		b = append(append(b, r.Message...), padding[len(r.Message):]...)
+		m := r.Message[:min(len(r.Message), mad.Size)]
+		b = append(append(b, m...), padding[len(m):]...)
 	} else {
 		b = rmpp.AppendSegment(b, r.Message, segment)
 	}
