@@ -1,182 +1,197 @@
 package replay
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
-	"sync/atomic"
+	"time"
 
 	"github.com/saproxy/saproxy/mad"
-	"github.com/saproxy/saproxy/pcap"
 	"github.com/saproxy/saproxy/proxy/port"
 )
 
 const (
-	// maxRecording bounds the bytes of a Recording's distinct questions and answers.
-	maxRecording = 1 << 30
-	// entryOverhead is about what a question or an answer costs beyond its bytes.
-	entryOverhead = 128
+	maxSubscriptions = 4096
+	reportTimeout    = time.Second
+	// informRecordStride is an InformInfoRecord's size in a table.
+	informRecordStride = 64
 )
 
-// Recording plays an SA from a capture. A question that was asked several times gets its
-// recorded answers in order, and then the last one for good. It is safe for concurrent use.
-type Recording struct {
-	mu      sync.Mutex
-	scripts map[question]*script
-	size    int
+// Served tells of one request to a Recording, or of a Report from it. The messages are
+// valid only during the call that delivers it.
+type Served struct {
+	From     port.Addr   // the client, also of a Report
+	Request  mad.Message // the client's, or the Report
+	Answer   mad.Message // nil for silence, and for a Report
+	Recorded bool        // also for a subscription, which needs no recorded answer
+	Err      error       // of sending the answer or the Report
 }
 
-// question is what decides an answer: neither the TID, the SM_Key, nor a field outside the mask.
-type question struct {
-	method   mad.Method
-	attr     mad.Attr
-	modifier uint32
-	mask     mad.Mask
-	record   string
-}
-
-type script struct {
-	turns    []turn
-	upstream bool
-}
-
-// turn is an answer, or with nil silence, and how many times in a row it was given.
-type turn struct {
-	answer mad.Message
-	times  int
-}
-
-func questionOf(req mad.Message) question {
-	q := question{method: req.Method(), attr: req.Attr(), modifier: req.AttrModifier(), mask: req.Mask()}
-	fields, known := pcap.Fields(q.attr), mad.Mask(0)
-	for _, f := range fields {
-		known |= f.Mask
+// Serve answers the SA requests that reach p, until the result is closed. A question that
+// is not in the capture gets the status "no-resources", since "no-records" would pass for
+// the SA's word. If report is not nil, it is called for each request and each Report, one
+// at a time, and must not block.
+//
+// Serve takes subscriptions. From the first on, it sends the recorded notices at their
+// places among the answers, and gives no answer from beyond the next notice. Each notice
+// is sent once, so a Recording with notices is for one port.
+func (r *Recording) Serve(p port.Port, report func(Served)) (io.Closer, error) {
+	s := &server{recording: r, report: report}
+	if report == nil {
+		s.report = func(Served) {}
 	}
-	if isRead(q.method) && known.Has(q.mask) {
-		q.record = describe(fields, req.Data(), func(f *pcap.Field) bool { return f.Mask&q.mask != 0 })
-		return q
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var err error
+	s.agent, err = p.Register(s.receive, mad.Get, mad.Set, mad.GetTable, mad.GetTraceTable, mad.GetMulti, mad.Delete)
+	if err != nil {
+		return nil, fmt.Errorf("playing the SA on %s: %w", p.Name(), err)
 	}
-	req = bytes.Clone(req)
-	pcap.Blank(req)
-	q.record = string(bytes.TrimRight(req.Data(), "\x00"))
-	return q
+	return s, nil
 }
 
-// Load reads the requests that choose selects, or all if it is nil, with their answers.
-// Where both a client and its proxy asked a question, the client's answers count. If the
-// trace is cut, Load returns what came before together with the error.
-func Load(trace *pcap.Reader, choose func(*pcap.Record) bool) (*Recording, error) {
-	r := &Recording{scripts: map[question]*script{}}
-	chosen := func(req *pcap.Record) bool {
-		return req != nil && req.Message.Method() != mad.Report && (choose == nil || choose(req))
-	}
-	// Silence is played only for a question that never got an answer, because a Reader
-	// tells of it long after its place in the order.
-	trace.Unanswered = func(req *pcap.Record) {
-		if chosen(req) && r.scripts[questionOf(req.Message)] == nil {
-			r.add(req, nil)
-		}
-	}
-	for r.size <= maxRecording {
-		rec, err := trace.Next()
-		switch {
-		case err == io.EOF:
-			return r, nil
-		case errors.Is(err, pcap.ErrCut):
-			return r, err
-		case err != nil:
-			return nil, err
-		case chosen(rec.Request) && !rec.Incomplete:
-			r.add(rec.Request, rec.Message)
-		}
-	}
-	return nil, fmt.Errorf("the distinct answers take more than %d MiB: serve a part of the capture", maxRecording>>20)
+type subscription struct {
+	to   port.Addr
+	info mad.InformInfo
 }
 
-func (r *Recording) add(req *pcap.Record, answer mad.Message) {
-	q := questionOf(req.Message)
-	s := r.scripts[q]
-	if s == nil || s.upstream && !req.Upstream || s.turns[0].answer == nil {
-		s = &script{upstream: req.Upstream}
-		r.scripts[q] = s
-		r.size += len(q.record) + entryOverhead
-	} else if req.Upstream != s.upstream {
+// same reports whether the two are one subscription to an SA.
+func (s subscription) same(other subscription) bool {
+	other.info.Subscribe, other.info.QPN, other.info.RespTime = s.info.Subscribe, s.info.QPN, s.info.RespTime
+	return s.to.LID == other.to.LID && s.to.QP == other.to.QP && s.info == other.info
+}
+
+type server struct {
+	recording *Recording
+	report    func(Served)
+
+	mu            sync.Mutex // taken before the recording's
+	agent         port.Agent
+	subscriptions []subscription
+	reports       mad.TID
+	timer         *time.Timer // until the next notice
+	closed        bool
+}
+
+func (s *server) Close() error {
+	s.mu.Lock()
+	s.closed = true
+	s.stopTimer()
+	s.mu.Unlock()
+	return s.agent.Close()
+}
+
+func (s *server) stopTimer() {
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+}
+
+func (s *server) receive(in port.Packet) {
+	if in.Message.Check() != nil || in.Message.Method().IsResponse() {
 		return
 	}
-	if answer != nil {
-		answer = bytes.Clone(answer)
-		answer.SetTID(0)
-		if answer.IsRMPP() {
-			answer.SetRMPP(mad.RMPPHeader{Flags: mad.RMPPActive})
-		}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	served := Served{From: in.From, Request: in.Message}
+	served.Answer, served.Recorded = s.answer(in.Message, in.From)
+	if !served.Recorded {
+		served.Answer = in.Message.AppendError(nil, mad.StatusNoResources)
 	}
-	if n := len(s.turns); n > 0 && bytes.Equal(s.turns[n-1].answer, answer) {
-		s.turns[n-1].times++
-		return
+	if served.Answer != nil {
+		served.Err = s.agent.Send(served.Answer, in.From, 0)
 	}
-	s.turns = append(s.turns, turn{answer, 1})
-	r.size += len(answer) + entryOverhead
+	s.report(served)
+	s.sendDue()
 }
 
-// Len returns the number of distinct questions.
-func (r *Recording) Len() int { return len(r.scripts) }
-
-// Answer returns the next recorded answer to req, which has whole headers. It is nil
-// where the SA was silent, and also where the question is not in the capture.
-func (r *Recording) Answer(req mad.Message) (answer mad.Message, recorded bool) {
-	s := r.scripts[questionOf(req)]
-	if s == nil {
-		return nil, false
+func (s *server) answer(req mad.Message, from port.Addr) (answer mad.Message, known bool) {
+	subscriber := slices.ContainsFunc(s.subscriptions, func(sub subscription) bool { return sub.to.LID == from.LID })
+	if subscriber && req.Method() == mad.GetTable && req.Attr() == mad.AttrInformInfoRecord {
+		return s.listSubscriptions(req, from), true
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	answer = bytes.Clone(s.turns[0].answer)
-	if s.turns[0].times--; s.turns[0].times == 0 && len(s.turns) > 1 {
-		s.turns = s.turns[1:]
+	answer, known = s.recording.answer(req, subscriber)
+	info, err := mad.ParseInformInfo(req.Data())
+	if err != nil || req.Method() != mad.Set || req.Attr() != mad.AttrInformInfo || answer != nil && answer.Status() != mad.StatusOK {
+		return answer, known
 	}
-	if answer != nil {
-		answer.SetTID(req.TID())
+	if !s.inform(subscription{from, info}) {
+		return req.AppendError(nil, mad.StatusNoResources), true
+	}
+	if answer == nil {
+		answer = req.AppendReply(nil, mad.InformInfoSize, info.Append(nil))
 	}
 	return answer, true
 }
 
-// Served tells of one request to a Recording. The messages are valid only during the call
-// that delivers it.
-type Served struct {
-	From     port.Addr
-	Request  mad.Message
-	Answer   mad.Message // nil for silence
-	Recorded bool
-	Err      error // of sending the answer
+// inform starts or ends a subscription. It reports false if there are too many.
+func (s *server) inform(sub subscription) bool {
+	s.subscriptions = slices.DeleteFunc(s.subscriptions, sub.same)
+	if !sub.info.Subscribe {
+		return true
+	}
+	if len(s.subscriptions) == maxSubscriptions {
+		return false
+	}
+	s.subscriptions = append(s.subscriptions, sub)
+	s.recording.mu.Lock()
+	defer s.recording.mu.Unlock()
+	s.recording.timeline.subscribe(time.Now())
+	return true
 }
 
-// Serve answers the SA requests that reach p, until the returned agent is closed. A
-// question that is not in the capture gets the status "no-resources", since "no-records"
-// would pass for the SA's word. If report is not nil, it is called for each request,
-// one at a time, and must not block.
-func (r *Recording) Serve(p port.Port, report func(Served)) (io.Closer, error) {
-	var registered atomic.Pointer[port.Agent]
-	agent, err := p.Register(func(in port.Packet) {
-		agent := registered.Load()
-		if agent == nil || in.Message.Check() != nil || in.Message.Method().IsResponse() {
+// listSubscriptions gives a subscriber its own, or it would take the SM to have restarted.
+func (s *server) listSubscriptions(req mad.Message, from port.Addr) mad.Message {
+	asked, _ := mad.ParseInformInfoRecord(req.Data()) // one that is too short names no subscriber
+	var table []byte
+	for _, sub := range s.subscriptions {
+		if sub.to.LID == from.LID {
+			table = mad.InformInfoRecord{Subscriber: asked.Subscriber, Info: sub.info}.Append(table)
+			table = append(table, make([]byte, informRecordStride-mad.InformInfoRecordSize)...)
+		}
+	}
+	return req.AppendReply(nil, informRecordStride, table)
+}
+
+// sendDue sends the notices whose time has come, and sets the timer for the next.
+func (s *server) sendDue() {
+	s.stopTimer()
+	for !s.closed {
+		notice, wait, ok := s.recording.nextNotice(time.Now())
+		if !ok {
 			return
 		}
-		s := Served{From: in.From, Request: in.Message}
-		if s.Answer, s.Recorded = r.Answer(in.Message); !s.Recorded {
-			s.Answer = in.Message.AppendError(nil, mad.StatusNoResources)
+		if wait > 0 {
+			s.timer = time.AfterFunc(wait, func() {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				s.sendDue()
+			})
+			return
 		}
-		if s.Answer != nil {
-			s.Err = (*agent).Send(s.Answer, in.From, 0)
-		}
-		if report != nil {
-			report(s)
-		}
-	}, mad.Get, mad.Set, mad.GetTable, mad.GetTraceTable, mad.GetMulti, mad.Delete)
-	if err != nil {
-		return nil, fmt.Errorf("playing the SA on %s: %w", p.Name(), err)
+		s.sendReports(notice)
 	}
-	registered.Store(&agent)
-	return agent, nil
+}
+
+// nextNotice takes the next notice if it is due, and else says how long that will be.
+func (r *Recording) nextNotice(now time.Time) (n mad.Notice, wait time.Duration, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	due := r.timeline.due(now)
+	if due.IsZero() || due.After(now) {
+		return n, due.Sub(now), !due.IsZero()
+	}
+	return r.timeline.advance(now), 0, true
+}
+
+func (s *server) sendReports(n mad.Notice) {
+	for _, sub := range s.subscriptions {
+		if sub.info.Matches(n) {
+			s.reports++
+			m := mad.NewRequest(mad.Report, mad.AttrNotice, 0, n.Append(nil))
+			m.SetTID(s.reports)
+			s.report(Served{From: sub.to, Request: m, Recorded: true, Err: s.agent.Send(m, sub.to, reportTimeout)})
+		}
+	}
 }
