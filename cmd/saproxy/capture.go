@@ -1,10 +1,8 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"reflect"
@@ -15,7 +13,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/capture"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/daemon"
 )
 
@@ -24,22 +21,24 @@ const minFileSize = 4 << 10
 
 func newCaptureCommand() *cobra.Command {
 	var o daemon.CaptureOptions
-	var port control.Ports
 	cmd := &cobra.Command{
 		Use:   "capture -w FILE",
-		Short: "Record the daemon's SA traffic",
+		Short: "Record the SA traffic of the daemon, or of the whole host",
 		Long: `Record what the running daemon's clients ask, and what it asks the SA, until a
-limit is reached or you interrupt it. A name that ends in .pcap gets ibdump's
-format. Any other gets pcapng, which notes each packet's port, direction and
-decision.`,
-		Example: `  saproxy capture -w sa.pcapng --duration 1m
+limit is reached or you interrupt it.
+
+With --host, record every SA packet that this host sends or receives, OpenSM's and
+the kernel's included. That takes root, but no daemon, and changes nothing.
+
+A name that ends in .pcap gets ibdump's format. Any other gets pcapng, which notes
+each packet's port and direction, and the daemon's decision or the sending program.`,
+		Example: `  saproxy capture --host -w sa.pcapng --duration 1m
   saproxy capture -w ring.pcapng --file-size 100M --keep 5 --client rdma_cm
   saproxy capture -w - | wireshark -k -i -`,
 		Args: cobra.NoArgs,
 	}
-	client := controlFlag(cmd)
+	source := liveFlags(cmd)
 	cmd.Flags().StringVarP(&o.Path, "write", "w", "", "the `FILE` to write, or - for the standard output")
-	daemonPortFlag(cmd, &port)
 	check := captureFlags(cmd, "", &o)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if o.Path == "" {
@@ -51,7 +50,7 @@ decision.`,
 		if stdout, ok := cmd.OutOrStdout().(*os.File); ok && o.Path == "-" && term.IsTerminal(int(stdout.Fd())) {
 			return usageError(errors.New("a capture is not for a terminal: pipe it into 'saproxy dump -', or name a file"))
 		}
-		return runCapture(cmd, *client, port, o)
+		return runCapture(cmd, source, o)
 	}
 	return cmd
 }
@@ -77,7 +76,7 @@ func captureFlags(cmd *cobra.Command, prefix string, o *daemon.CaptureOptions) (
 	flags := cmd.Flags()
 	flags.Uint64Var(&o.Count, prefix+"count", 0, "stop recording after `N` messages")
 	flags.DurationVar(&o.Duration, prefix+"duration", 0, "stop recording after this long")
-	flags.Func(prefix+"file-size", "start a new file after `SIZE` bytes, such as 100M", func(s string) (err error) {
+	flags.Func(prefix+"file-size", "start a new file after `SIZE` bytes, such as 100M; K, M and G are powers of 1024", func(s string) (err error) {
 		o.FileSize, err = parseFileSize(s)
 		return err
 	})
@@ -113,39 +112,35 @@ func parseFileSize(s string) (uint64, error) {
 	return n << shift, nil
 }
 
-// pipeOutput is a capture.Output that is no file.
-type pipeOutput struct{ io.Writer }
-
-func (pipeOutput) Rotate() error { return errors.ErrUnsupported }
-
-func runCapture(cmd *cobra.Command, client control.Client, port control.Ports, o daemon.CaptureOptions) (err error) {
+func runCapture(cmd *cobra.Command, source *liveSource, o daemon.CaptureOptions) (err error) {
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	// The daemon comes first, so that no file is replaced for nothing. The stream outlasts
-	// an interrupt, to bring what is still queued.
-	stream, err := control.CaptureCall.Open(context.WithoutCancel(ctx), client, control.Capture{Ports: port, Options: o.Options})
+	// The source comes first, so that no file is replaced for nothing.
+	live, err := source.open(ctx, cmd.ErrOrStderr(), o.Options)
 	if err != nil {
 		return err
 	}
-	defer stream.Close()
-	var out capture.Output = pipeOutput{cmd.OutOrStdout()}
-	if o.Path != "-" {
-		files, createErr := capture.Create(o.Destination)
+	defer live.Close()
+	out := capture.NewPatientOutput(ctx, o.Duration)
+	if o.Path == "-" {
+		out.Output = pipeOutput{cmd.OutOrStdout()}
+	} else {
+		files, createErr := out.Create(o.Destination)
 		if errors.Is(createErr, fs.ErrExist) {
 			return fmt.Errorf("%s exists: choose another name, or replace it with --force", o.Path)
 		} else if createErr != nil {
 			return createErr
 		}
 		defer func() { err = errors.Join(err, files.Close()) }()
-		out = files
 		fmt.Fprintf(cmd.ErrOrStderr(), "Capturing to %s\n", o.Path)
 	}
-	totals, err := control.CopyCapture(ctx, stream, out)
-	if errors.Is(err, control.ErrGone) {
-		return errors.New("the capture broke off: the daemon has died, or waited too long for the output; what was written is whole")
-	} else if err != nil {
-		return fmt.Errorf("the capture broke off: %w", err)
+	totals, err := live.copyTo(out)
+	if err != nil {
+		return err
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "%d messages captured, %d dropped\n", totals.Written, totals.Dropped)
+	fmt.Fprintf(cmd.ErrOrStderr(), "%d %s captured, %d dropped\n", totals.Written, source.unit(), totals.Dropped)
+	if totals.Written+totals.Dropped == 0 {
+		fmt.Fprintln(cmd.ErrOrStderr(), source.whyNothing())
+	}
 	return nil
 }

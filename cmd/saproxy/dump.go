@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +12,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/capture"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/inspect"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 )
 
 // maxTop bounds the lines of a ranking.
@@ -20,6 +20,7 @@ const maxTop = 100_000
 
 type dumpFlags struct {
 	filter           capture.Filter
+	names            nameFlags
 	json             *bool
 	verbose, summary bool
 	report, config   string
@@ -31,8 +32,11 @@ func newDumpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dump FILE",
 		Short: "Decode or summarize a capture",
-		Long: `Print a line for each SA message in a capture, with RMPP reassembled.
-FILE is pcap, pcapng or hex, gzipped or not; "-" is the standard input.`,
+		Long: `Print a line for each SA message in a capture, with RMPP reassembled, and for
+those of Device Management and of the master.
+
+FILE is pcap, pcapng, or text with hex dumps such as 'saquery -d -d -d' prints,
+gzipped or not; "-" is the standard input.`,
 		Example: `  saproxy dump -v --attr NodeRecord sa.pcapng
   saproxy dump --summary --config saproxy.toml ibdump.pcap
   saproxy capture -w - | saproxy dump --json -`,
@@ -48,6 +52,7 @@ FILE is pcap, pcapng or hex, gzipped or not; "-" is the standard input.`,
 	flags.IntVar(&f.top, "top", 10, "lines in each ranking of the summary")
 	flags.StringSliceVar(&f.filter.Ports, "port", nil, "only these `PORTS` of a pcapng file")
 	filterFlags(cmd, "", &f.filter)
+	f.names.add(cmd, "name ports, from what the capture and the node name map tell")
 	return cmd
 }
 
@@ -66,6 +71,11 @@ func (f *dumpFlags) run(cmd *cobra.Command, path string) error {
 			return usageError(err)
 		}
 	}
+	names, err := f.names.load(cmd, nil)
+	if err != nil {
+		return err
+	}
+	readAhead(cmd, path, &f.filter, names)
 	t, err := openTrace(cmd, path)
 	if err != nil {
 		return err
@@ -76,12 +86,17 @@ func (f *dumpFlags) run(cmd *cobra.Command, path string) error {
 		t.beforeRead = pipeline.Push
 	}
 	if summarize {
-		s := inspect.NewSummarizer(cfg.Engine, f.top)
+		s := inspect.NewSummarizer(cfg.Engine, f.top, names)
 		end, _ := pipeline.Run(t.Reader, &f.filter, s)
 		return f.summarize(cmd, t, s, end)
 	}
-	end, err := pipeline.Run(t.Reader, &f.filter, &inspect.Listing{Printer: inspect.Printer{Verbose: f.verbose}, Out: cmd.OutOrStdout(), JSON: *f.json})
-	return cmp.Or(err, t.finish(cmd, end))
+	t.AllClasses = true
+	listing := &inspect.Listing{Printer: inspect.Printer{Verbose: f.verbose, Names: names}, Out: cmd.OutOrStdout(), JSON: *f.json}
+	end, err := pipeline.Run(t.Reader, &f.filter, listing)
+	if err = cmp.Or(err, t.finish(cmd, end)); err == nil && listing.Printed == 0 {
+		fmt.Fprintf(cmd.ErrOrStderr(), "saproxy: warning: %s: nothing to print: it has %d messages, and none is selected\n", t.name, t.Stats().Messages)
+	}
+	return err
 }
 
 func isPage(path string) bool { return filepath.Ext(path) == ".html" || filepath.Ext(path) == ".htm" }
@@ -112,7 +127,7 @@ func (f *dumpFlags) show(cmd *cobra.Command, name string, summary *inspect.Summa
 		fmt.Fprintln(cmd.ErrOrStderr(), "Wrote", f.report)
 	}
 	if *f.json {
-		err = json.NewEncoder(cmd.OutOrStdout()).Encode(summary)
+		err = view.NewJSONEncoder(cmd.OutOrStdout()).Encode(summary)
 	} else if f.summary {
 		_, err = cmd.OutOrStdout().Write(summary.Text(configName))
 	}

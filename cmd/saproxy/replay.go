@@ -40,9 +40,10 @@ func newReplayCommand() *cobra.Command {
 		Short: "Send a capture's requests again and compare the answers, or play its SA",
 		Long: `Send the requests that clients made in a capture to a port's SA, and compare each
 answer with the recorded one, field by field. The exit status is 0 if all match,
-and 1 if not.
+and 1 if not, or if nothing could be compared.
 
-With --serve, answer the port's SA requests from the capture instead.`,
+With --serve, answer the port's SA requests from the capture instead, and send
+its notices to those who subscribe.`,
 		Example: `  saproxy replay sa.pcapng --port mlx5_0:1 --speed 10
   saproxy replay other-node.pcap --speed 0 --map-source --proxy
   saproxy replay sa.pcapng --serve --port ibsim:host2`,
@@ -100,12 +101,17 @@ func (f *replayFlags) run(cmd *cobra.Command, path string) error {
 	if err := f.check(path); err != nil {
 		return usageError(err)
 	}
+	readAhead(cmd, path, &f.filter, inspect.Names{})
 	t, err := openTrace(cmd, path)
 	if err != nil {
 		return err
 	}
 	defer t.file.Close()
-	p, err := ports.Open(f.port)
+	open := ports.OpenDirect // also on a steered port, the SA must be the real one
+	if f.serve || f.proxy {
+		open = ports.Open
+	}
+	p, err := open(f.port)
 	if err != nil {
 		return err
 	}
@@ -184,6 +190,8 @@ func (f *replayFlags) playClients(cmd *cobra.Command, t *trace, client *sa.Clien
 		return exitStatus(1)
 	case totals.Same+totals.Unchecked == 0:
 		return fmt.Errorf("%s holds no request to send: see --side and --writes", t.name)
+	case totals.Same == 0:
+		return fmt.Errorf("nothing was compared: %s holds no answer to any of these requests", t.name)
 	}
 	return nil
 }
@@ -193,8 +201,13 @@ func (f *replayFlags) playSA(cmd *cobra.Command, t *trace, p port.Port, lid mad.
 	if err := t.finish(cmd, end); err != nil {
 		return err
 	}
-	if recording.Len() == 0 {
+	switch {
+	case recording.Len()+recording.Notices() == 0:
 		return fmt.Errorf("%s holds no request to answer", t.name)
+	case recording.Silent() == recording.Len() && recording.Notices() == 0:
+		return fmt.Errorf("%s holds no answer to any of its requests, so there is nothing to play", t.name)
+	case recording.Silent() > 0:
+		fmt.Fprintf(cmd.ErrOrStderr(), "saproxy: warning: %s: %d of the %d questions have no recorded answer, and will get none\n", t.name, recording.Silent(), recording.Len())
 	}
 	ctx, stop := interruptible(cmd)
 	defer stop()
@@ -204,6 +217,7 @@ func (f *replayFlags) playSA(cmd *cobra.Command, t *trace, p port.Port, lid mad.
 		return err
 	}
 	defer server.Close()
-	fmt.Fprintf(cmd.ErrOrStderr(), "Playing the SA at LID %d on %s, with %d distinct questions\n", lid, p.Name(), recording.Len())
+	fmt.Fprintf(cmd.ErrOrStderr(), "Playing the SA at LID %d on %s, with %d distinct questions and %d notices\n", lid, p.Name(), recording.Len(), recording.Notices())
+	fmt.Fprintf(cmd.ErrOrStderr(), "To point a node's clients here, run on it: ibportstate -D 0 1 smlid %d\n", lid)
 	return log.Print(ctx)
 }

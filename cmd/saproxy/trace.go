@@ -41,6 +41,22 @@ func openTrace(cmd *cobra.Command, path string) (t *trace, err error) {
 	return t, nil
 }
 
+// readAhead goes through a file once, if --dlid or names need what only later answers tell.
+func readAhead(cmd *cobra.Command, path string, filter *capture.Filter, names inspect.Names) {
+	if len(filter.DLIDs) == 0 && names.Directory == nil || !rereadable(path) {
+		return
+	}
+	t, err := openTrace(cmd, path)
+	if err != nil {
+		return // the second pass reports whatever is wrong with the file
+	}
+	defer t.file.Close()
+	for r, err := t.Next(); err == nil; r, err = t.Next() {
+		filter.Match(r)
+		names.Learn(r)
+	}
+}
+
 // rereadable is false for a pipe.
 func rereadable(path string) bool {
 	info, err := os.Stat(path)
@@ -76,12 +92,14 @@ func (t *trace) finish(cmd *cobra.Command, end error) error {
 
 // filterFlags adds the flags that select queries, with a prefix before each name.
 func filterFlags(cmd *cobra.Command, prefix string, f *capture.Filter) {
+	listFlag(cmd, prefix+"class", "only these `CLASSES` of MAD: sa, device, master", &f.Classes, fromText)
 	listFlag(cmd, prefix+"side", "only this `SIDE` of the proxy: client or sa", &f.Sides, fromText)
 	listFlag(cmd, prefix+"client", "only these `KINDS` of client: mad, ipoib, rdma_cm, srp, api", &f.Clients, fromText)
 	listFlag(cmd, prefix+"method", "only requests with these `METHODS`, and their responses", &f.Methods, mad.ParseMethod)
 	listFlag(cmd, prefix+"attr", "only these `ATTRIBUTES`, such as PathRecord", &f.Attrs, mad.ParseAttr)
 	listFlag(cmd, prefix+"lid", "only messages from or to these `LIDS`", &f.LIDs, mad.ParseLID)
 	listFlag(cmd, prefix+"gid", "only requests that name one of these `GIDS`, and their responses", &f.GIDs, mad.ParseGID)
+	listFlag(cmd, prefix+"dlid", "only queries for paths to these `LIDS`, and their responses", &f.DLIDs, mad.ParseLID)
 }
 
 // listFlag adds a flag that may be repeated, or given a list with commas.

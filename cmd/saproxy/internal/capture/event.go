@@ -16,10 +16,24 @@ const clientMark = 0x534150
 
 const lowTID mad.TID = 1<<32 - 1
 
-// ClientOf returns the kind of client that a captured message belongs to.
+// kernelMasks are the components in the path queries of the kernel's clients.
+var kernelMasks = [...]struct {
+	mask   mad.Mask
+	client policy.Client
+}{{0x340c, policy.IPoIB}, {0x780f, policy.RDMACM}, {0x3c0f, policy.RDMACM}, {0x300f, policy.SRP}}
+
+// ClientOf returns the kind of client that a captured message belongs to. Unless a daemon
+// has said so, a kernel client is known by the mask of its query, which a response echoes.
 func ClientOf(r *pcap.Record) policy.Client {
 	if tid := r.Message.TID(); tid>>40 == clientMark && policy.Client(tid>>32) <= policy.API {
 		return policy.Client(tid >> 32)
+	}
+	if m := r.Message; r.Note.Client == "" && !r.Upstream && m.Attr() == mad.AttrPathRecord && m.Method().Response() == mad.GetResp {
+		for _, k := range &kernelMasks {
+			if k.mask == m.Mask() {
+				return k.client
+			}
+		}
 	}
 	return policy.MAD
 }

@@ -1,4 +1,4 @@
-// Package capture records an engine's traffic without delaying it.
+// Package capture records an engine's traffic, or a host's, without delaying it.
 package capture
 
 import (
@@ -55,6 +55,7 @@ func (t Totals) Reason() string { return cmp.Or(t.Problem, "they came faster tha
 type Recorder struct {
 	options Options
 	queue   queue
+	packets PacketSource // if set, it stands in for the queue
 
 	mu     sync.Mutex
 	totals Totals // without the queue's drops
@@ -77,6 +78,20 @@ func NewRecorder(o Options) *Recorder {
 	return &Recorder{options: o, filter: liveFilter{Filter: o.Filter}, queue: queue{filling: newBatch(), wake: make(chan struct{}, 1)}}
 }
 
+// PacketSource gives single packets, as they were on the wire.
+type PacketSource interface {
+	Ports() []string
+	// Drain calls add with each packet that has come so far.
+	Drain(add func(*pcap.Record)) error
+	// Dropped is safe for concurrent use.
+	Dropped() uint64
+}
+
+// NewPacketRecorder returns a Recorder of from. Its Count and its Totals are of packets.
+func NewPacketRecorder(o Options, from PacketSource) *Recorder {
+	return &Recorder{options: o, filter: liveFilter{Filter: o.Filter}, packets: from, ports: from.Ports()}
+}
+
 // Tap returns the function that records the events of p's engine.
 func (r *Recorder) Tap(p port.Port) func(proxy.Event) {
 	from := &source{port: p, name: p.Name()}
@@ -95,6 +110,9 @@ func (r *Recorder) Totals() Totals {
 	defer r.mu.Unlock()
 	t := r.totals
 	t.Dropped += r.queue.drops()
+	if r.packets != nil {
+		t.Dropped += r.packets.Dropped()
+	}
 	return t
 }
 
@@ -110,7 +128,10 @@ func (r *Recorder) Run(ctx context.Context, out Output) error {
 	r.flush()
 	tick := time.NewTicker(flushPeriod)
 	defer tick.Stop()
-	b := newBatch()
+	var b batch
+	if r.packets == nil {
+		b = newBatch()
+	}
 	for last := false; !last && !r.done(); {
 		select {
 		case <-r.queue.wake:
@@ -118,8 +139,13 @@ func (r *Recorder) Run(ctx context.Context, out Output) error {
 		case <-ctx.Done():
 		}
 		last = ctx.Err() != nil
-		b = r.queue.swap(b)
-		r.write(b.entries)
+		if r.packets == nil {
+			b = r.queue.swap(b)
+			r.addEvents(b.entries)
+		} else if err := r.packets.Drain(r.add); err != nil {
+			r.gone = err
+		}
+		r.flush()
 	}
 	return r.gone
 }
@@ -140,28 +166,35 @@ func (r *Recorder) startFile() {
 	}
 }
 
-func (r *Recorder) write(entries []entry) {
+func (r *Recorder) addEvents(entries []entry) {
 	var rec pcap.Record
-	for i := 0; i < len(entries) && !r.done(); i++ {
+	for i := range entries {
 		e := &entries[i]
-		r.lost += e.lost
-		if e.from.record(&rec, &e.Event); !r.filter.pass(&rec) {
-			continue
-		}
-		if !r.options.Keys {
-			pcap.Blank(rec.Message)
-		}
-		if !r.makeRoom() {
-			continue
-		}
-		rec.Lost, r.untold, r.lost = r.lost, r.untold+r.lost, 0
-		r.file.Add(&rec)
-		r.taken++
-		if r.unflushed++; r.file.Buffered() >= flushBytes {
-			r.flush()
-		}
+		e.from.record(&rec, &e.Event)
+		rec.Lost = e.lost
+		r.add(&rec)
 	}
-	r.flush()
+}
+
+func (r *Recorder) add(rec *pcap.Record) {
+	r.lost += rec.Lost
+	if r.done() || !r.filter.pass(rec) || !r.makeRoom() {
+		return
+	}
+	if !r.options.Keys {
+		pcap.Blank(rec.Message)
+	}
+	rec.Lost, r.untold, r.lost = r.lost, r.untold+r.lost, 0
+	if r.packets != nil {
+		r.file.AddPacket(rec)
+	} else {
+		r.file.Add(rec)
+	}
+	r.taken++
+	r.unflushed++
+	if r.file.Buffered() >= flushBytes {
+		r.flush()
+	}
 }
 
 // makeRoom starts the next file if this one is full. If it cannot, the message is dropped.

@@ -38,11 +38,13 @@ func inspect(file []byte, cfg proxy.Config) (lines, objects []string, summary *S
 		return nil, nil, nil
 	}
 	var p Printer
-	s := NewSummarizer(cfg, 3)
-	r.Unanswered = s.Unanswered
+	s := NewSummarizer(cfg, 3, Names{})
+	r.Unanswered, r.AllClasses = s.Unanswered, true
 	for rec, err := r.Next(); err == nil; rec, err = r.Next() {
 		lines, objects = append(lines, string(p.AppendLine(nil, rec))), append(objects, string(p.AppendJSON(nil, rec)))
-		s.Add(rec)
+		if rec.Message.Class() == mad.ClassSA {
+			s.Add(rec)
+		}
 	}
 	return lines, objects, s.Summary(r.Stats())
 }
@@ -164,6 +166,15 @@ func TestPredictionFollowsTheConfiguration(t *testing.T) {
 	expect(t, s.Predicted, Prediction{4 * maxPredicted, 3 * maxPredicted, .75, true})
 }
 
+func TestIPoIBIsKnownByItsMaskOnTheWire(t *testing.T) {
+	// In the packets, the mask 0xc is followed by the record's zero ServiceID and its DGID.
+	mask := func(m uint16) []byte {
+		return append([]byte{byte(m >> 8), byte(m)}, "\x00\x00\x00\x00\x00\x00\x00\x00\xfe\x80"...)
+	}
+	_, _, s := inspect(bytes.ReplaceAll(storm(20, "a"), mask(0xc), mask(0x340c)), proxy.DefaultConfig())
+	expect(t, s.Predicted, Prediction{Queries: 20})
+}
+
 func TestReportIsSelfContainedAndEscapes(t *testing.T) {
 	_, _, s := inspect(storm(20, "<script>alert(1)</script>"), proxy.DefaultConfig())
 	page, err := s.Report("<b>.pcap", "<i>", []string{"<u>"})
@@ -248,9 +259,10 @@ func TestPrintingDoesNotAllocate(t *testing.T) {
 
 func FuzzInspect(f *testing.F) {
 	paths, _ := filepath.Glob(root + "testdata/mads/*.hex")
-	for _, path := range append(paths, root+"pcap/testdata/session.pcapng") {
+	for _, path := range append(paths, root+"pcap/testdata/session.pcapng", "testdata/scan.pcap") {
 		f.Add(readFile(f, path))
 	}
+	f.Add(fmt.Appendf(nil, "%x\n\n%x", []byte(mad.VoucherRequest{Name: "a"}.Message()), []byte(mad.Document{Body: []byte("b")}.Message(mad.GetResp))))
 	f.Add(storm(2, "\x1b[2J\"\\"))
 	f.Fuzz(func(t *testing.T, file []byte) {
 		lines, objects, s := inspect(file, proxy.DefaultConfig())

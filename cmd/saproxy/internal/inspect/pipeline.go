@@ -15,7 +15,7 @@ const (
 	maxBatches    = 4
 )
 
-// Sink takes a capture's messages. Of a response's Request, it gets only the Time.
+// Sink takes a capture's messages. Of a response's Request, it gets only the Time, the Port and the Note.
 type Sink interface {
 	Add(*pcap.Record)
 	Unanswered(*pcap.Record)
@@ -25,8 +25,15 @@ type Sink interface {
 
 type item struct {
 	pcap.Record
-	asked      time.Time
+	asked      origin
 	unanswered bool
+}
+
+// origin is what is kept of a response's Request.
+type origin struct {
+	time time.Time
+	port string
+	note pcap.Note
 }
 
 type batch struct {
@@ -80,7 +87,7 @@ func (p *Pipeline) add(r *pcap.Record, unanswered bool) {
 	it := &b.items[len(b.items)-1]
 	it.Record = *r
 	if it.Message, it.unanswered = b.bytes[start:], unanswered; r.Request != nil {
-		it.asked = r.Request.Time
+		it.asked = origin{r.Request.Time, r.Request.Port, r.Request.Note}
 	}
 	if len(b.items) == batchMessages || len(b.bytes) >= batchBytes {
 		p.Push()
@@ -102,7 +109,7 @@ func (p *Pipeline) drain(sink Sink) (err error) {
 		for i := 0; i < len(b.items) && err == nil; i++ {
 			it := &b.items[i]
 			if it.Request != nil {
-				it.Request, request.Time = &request, it.asked
+				it.Request, request.Time, request.Port, request.Note = &request, it.asked.time, it.asked.port, it.asked.note
 			}
 			if it.unanswered {
 				sink.Unanswered(&it.Record)
@@ -126,11 +133,15 @@ type Listing struct {
 	Printer
 	Out  io.Writer
 	JSON bool
-	text []byte
+	// Printed counts the messages.
+	Printed uint64
+	text    []byte
 }
 
 // Add implements Sink.
 func (l *Listing) Add(r *pcap.Record) {
+	l.Printed++
+	l.Names.Learn(r)
 	if l.JSON {
 		l.text = l.AppendJSON(l.text, r)
 	} else {

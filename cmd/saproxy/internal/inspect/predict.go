@@ -47,16 +47,27 @@ func (p *predictor) add(r *pcap.Record) {
 	if request {
 		who.lid = r.Src.LID
 	}
+	if r.Request != nil {
+		who.port = r.Request.Port
+	}
 	name, known := p.names[who]
+	if !known && m.Method() == mad.Report {
+		// A tap records a Report on another interface than its subscriber's queries.
+		for other, otherName := range p.names {
+			if other.lid == who.lid {
+				name, known = otherName, true
+			}
+		}
+	}
 	if !known && len(p.names) == maxPredicted {
 		p.sampled = p.sampled || request
 		return
 	}
 	if !known {
 		// Rules match on the port's name, so its first requester goes by that.
-		name = r.Port
+		name = who.port
 		for _, taken := range p.names {
-			if taken == r.Port {
+			if taken == who.port {
 				name = who.String()
 			}
 		}

@@ -15,6 +15,7 @@ import (
 type Printer struct {
 	// Verbose follows a message's line with one for each record, with all its fields.
 	Verbose bool
+	Names   Names
 
 	layouts layouts
 	second  int64
@@ -35,10 +36,18 @@ func (p *Printer) AppendLine(b []byte, r *pcap.Record) []byte {
 	if !r.Time.IsZero() {
 		b = append(p.appendTime(append(b, ' '), r.Time), 'Z')
 		b = appendWho(appendWord(b, r.Port), r)
-		b = appendEndpoint(append(b, ' '), &r.Src)
-		b = appendEndpoint(append(b, " > "...), &r.Dst)
+		b = p.appendEndpoint(append(b, ' '), &r.Src)
+		b = p.appendEndpoint(append(b, " > "...), &r.Dst)
 	}
 	m := r.Message
+	if m.Class() != mad.ClassSA {
+		d := decode(m)
+		b = appendMarks(appendClassLine(b, r, d, p.Verbose), r)
+		for i := 0; p.Verbose && i < len(d.records); i++ {
+			b = appendFlat(append(b, "\n   "...), "", d.records[i], nil)
+		}
+		return append(b, '\n')
+	}
 	l := p.layouts.of(m)
 	b = l.verdict.append(appendHex(append(l.name.append(b), " tid=0x"...), uint64(m.TID())))
 	if m.Method().IsResponse() {
@@ -46,18 +55,29 @@ func (p *Printer) AppendLine(b []byte, r *pcap.Record) []byte {
 	} else {
 		b = appendRequest(b, m, l)
 	}
-	if r.Repeat {
-		b = append(b, " (repeat)"...)
+	if name := p.Names.subjectOf(m); name != "" {
+		b = append(append(append(b, " about=("...), name...), ')')
 	}
-	if r.Cut() {
-		b = append(b, " (incomplete)"...)
-	}
+	b = appendMarks(b, r)
 	if p.Verbose {
 		for record := range m.Records() {
 			b = appendFields(append(b, "\n   "...), l.all, record)
 		}
 	}
 	return append(b, '\n')
+}
+
+func appendMarks(b []byte, r *pcap.Record) []byte {
+	if r.Note.Program != "" {
+		b = append(append(b, " program="...), r.Note.Program...)
+	}
+	if r.Repeat {
+		b = append(b, " (repeat)"...)
+	}
+	if r.Cut() {
+		b = append(b, " (incomplete)"...)
+	}
+	return b
 }
 
 // Request returns a request's method, attribute and the fields that it sets.
@@ -81,9 +101,7 @@ func (p *Printer) appendResponse(b []byte, r *pcap.Record, l *layout) []byte {
 	if b = appendWord(b, r.Note.Outcome); r.Note.Rule != "" {
 		b = strconv.AppendQuote(append(b, " rule="...), r.Note.Rule)
 	}
-	if latency, ok := latencyOf(r); ok {
-		b = append(appendUint(append(b, ' '), uint64(latency.Microseconds())), "us"...)
-	}
+	b = appendLatency(b, r)
 	var first []byte
 	var count uint64
 	for record := range r.Message.Records() {
@@ -96,6 +114,13 @@ func (p *Printer) appendResponse(b []byte, r *pcap.Record, l *layout) []byte {
 	}
 	if count == 1 && !p.Verbose {
 		b = appendFields(b, l.shown, first)
+	}
+	return b
+}
+
+func appendLatency(b []byte, r *pcap.Record) []byte {
+	if latency, ok := latencyOf(r); ok {
+		b = append(appendUint(append(b, ' '), uint64(latency.Microseconds())), "us"...)
 	}
 	return b
 }
@@ -114,15 +139,21 @@ func appendWord(b []byte, word string) []byte {
 	return append(append(b, ' '), word...)
 }
 
-func appendEndpoint(b []byte, e *pcap.Endpoint) []byte {
+func (p *Printer) appendEndpoint(b []byte, e *pcap.Endpoint) []byte {
 	if b = appendUint(b, uint64(e.LID)); e.QP != 1 {
 		b = appendUint(append(b, '.'), uint64(e.QP))
+	}
+	if name := p.Names.ofLID(e.LID); name != "" {
+		b = append(append(append(b, '('), name...), ')')
 	}
 	return b
 }
 
-// appendWho names the party that is not the SA.
+// appendWho names the party that is not the SA, or a class that is not the SA's.
 func appendWho(b []byte, r *pcap.Record) []byte {
+	if r.Message.Class() != mad.ClassSA {
+		return appendWord(b, string(capture.ClassOf(r.Message)))
+	}
 	if r.Upstream {
 		return append(b, " proxy"...)
 	}

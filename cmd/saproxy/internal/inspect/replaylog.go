@@ -3,13 +3,13 @@ package inspect
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/pcap"
 	"github.com/saproxy/saproxy/proxy/replay"
@@ -163,7 +163,7 @@ func (l *ReplayLog) print(text []byte, object any) {
 	l.clearProgress()
 	var err error
 	if l.asJSON {
-		err = json.NewEncoder(l.out).Encode(object)
+		err = view.NewJSONEncoder(l.out).Encode(object)
 	} else {
 		_, err = l.out.Write(text)
 	}

@@ -2,10 +2,10 @@ package inspect
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/replay"
 )
@@ -13,7 +13,7 @@ import (
 // maxServeLines bounds the lines that wait for a slow terminal.
 const maxServeLines = 4096
 
-// ServeLog prints a line for each request to a played SA, without ever holding it up.
+// ServeLog prints a line for each request to a played SA, and each Report from it, without ever holding it up.
 type ServeLog struct {
 	out     io.Writer
 	asJSON  bool
@@ -39,6 +39,9 @@ func NewServeLog(out io.Writer, asJSON bool) *ServeLog {
 // Add takes a request. It is for one goroutine at a time.
 func (l *ServeLog) Add(s replay.Served) {
 	line := servedLine{LID: s.From.LID, Request: l.printer.Request(s.Request), Recorded: s.Recorded, Answer: "silence", Omitted: l.omitted}
+	if s.Request.Method() == mad.Report {
+		line.Answer = "sent"
+	}
 	if s.Answer != nil {
 		line.Answer = s.Answer.Status().String()
 	}
@@ -67,7 +70,7 @@ func (l *ServeLog) Print(ctx context.Context) (err error) {
 
 func (l *ServeLog) print(line servedLine) error {
 	if l.asJSON {
-		return json.NewEncoder(l.out).Encode(line)
+		return view.NewJSONEncoder(l.out).Encode(line)
 	}
 	text := unlessZero("(%s lines left out)\n", line.Omitted) + fmt.Sprintf("LID %d: %s: %s", line.LID, line.Request, line.Answer)
 	if !line.Recorded {

@@ -17,12 +17,15 @@ type tally[K comparable] struct {
 	pruned bool
 }
 
-func (t *tally[K]) add(key K) {
+func (t *tally[K]) add(key K) { t.addMany(key, 1) }
+
+func (t *tally[K]) addMany(key K, n uint64) {
 	if t.counts == nil {
 		t.counts = map[K]uint64{}
 	}
-	t.total++
-	if t.counts[key]++; len(t.counts) > maxKeys {
+	t.total += n
+	t.counts[key] += n
+	if len(t.counts) > maxKeys {
 		t.prune()
 	}
 }

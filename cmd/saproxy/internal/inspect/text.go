@@ -33,8 +33,8 @@ type titledRanking struct {
 // Rankings returns those that are not empty.
 func (s section) Rankings() (list []titledRanking) {
 	for _, r := range []titledRanking{
-		{"Top requesters", s.Requesters}, {"Top destinations", s.Destinations}, {"Queries", s.Kinds},
-		{"Statuses", s.Statuses}, {"Outcomes", s.Outcomes},
+		{"Top requesters", s.Requesters}, {"Top requesters by records", s.Records}, {"Top destinations", s.Destinations},
+		{"Queries", s.Kinds}, {"Statuses", s.Statuses}, {"Outcomes", s.Outcomes},
 	} {
 		if r.Approximate {
 			r.Title += fmt.Sprintf(" (of over %s; counts are lower bounds)", count(maxKeys))
@@ -89,6 +89,7 @@ func Warnings(s pcap.Stats) (list []string) {
 	for _, w := range []string{
 		unlessZero("packets skipped because they are not SA traffic: %s", s.Other),
 		unlessZero("packets skipped because they are truncated or malformed: %s", s.Damaged),
+		unlessZero("packets that the snapshot length has cut: %s (a whole one takes 346 bytes at most)", s.Snapped),
 		unlessZero("messages that lack an RMPP segment: %s", s.Incomplete),
 		unlessZero("messages that were dropped while capturing: %s", s.Lost),
 	} {
