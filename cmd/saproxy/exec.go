@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -22,7 +21,7 @@ func newExecCommand() *cobra.Command {
 CMD gets a mount namespace in which each served port's sm_lid file holds the port's
 own LID, which reaches programs that find the SA through libibumad. Without root this
 takes a user namespace. If the daemon goes away, the file names the real SM again.
-With no daemon or no namespace, CMD runs directly, after a warning.
+With no daemon or no namespace, CMD runs directly. Either comes with a warning.
 
 The exit status is CMD's: 127 if it is not found, and 126 if it cannot be run.`,
 		Example: "  saproxy exec -- saquery -p --src-to-dst 4:9",
@@ -41,9 +40,10 @@ The exit status is CMD's: 127 if it is not found, and 126 if it cannot be run.`,
 		if *inside {
 			err = execns.Enter(args, direct)
 		} else {
-			ctx, cancel := context.WithCancel(cmd.Context())
-			defer cancel()
-			status, startErr := execns.Run(ctx, *client, *reports, []string{"/proc/self/exe", "exec", "--inside", "--"}, args)
+			status, startErr := execns.Run(cmd.Context(), execns.Options{
+				Client: *client, Reports: *reports, Helper: []string{"/proc/self/exe", "exec", "--inside", "--"},
+				Say: func(text string) { say("%s", text) },
+			}, args)
 			switch {
 			case startErr == nil:
 				return exitStatus(execns.Reraise(status))
@@ -53,7 +53,8 @@ The exit status is CMD's: 127 if it is not found, and 126 if it cannot be run.`,
 			direct(startErr)
 			err = execns.Exec(args)
 		}
-		if say("%v", err); errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		say("%v", err)
+		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 			return exitStatus(127)
 		}
 		return exitStatus(126)

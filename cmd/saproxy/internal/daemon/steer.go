@@ -13,6 +13,7 @@ import (
 // steering steers each port under --steer. Without it, it repairs a port that an earlier
 // daemon left steered. It needs the port's SMA, so no other feature may wrap the port first.
 func (d *daemon) steering() (extension, error) {
+	d.serveRedirects() // "saproxy exec" steers single programs
 	dir := steer.DefaultDir()
 	if !d.opts.Steer {
 		return extension{wrap: func(p port.Port) (port.Port, error) {

@@ -4,121 +4,66 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
+	"os"
+	"os/signal"
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
-	"github.com/saproxy/saproxy/mad"
 )
 
-const (
-	// pollPeriod is how soon a new LID, a new SM or a new daemon is noticed. The daemon's
-	// death is noticed at once.
-	pollPeriod = time.Second
-	// patience is how long the daemon may take to answer before it counts as hung.
-	patience = 5 * time.Second
-)
+// Options say how a program is run.
+type Options struct {
+	Client control.Client
+	// Reports has the daemon give up the Report method while the program runs.
+	Reports bool
+	// Helper is a command line that passes its further arguments to Enter.
+	Helper []string
+	// Say tells the user when the program's queries stop going to the daemon, or go there again.
+	Say func(text string)
+}
 
-// Run runs argv with its SA queries going to the daemon, and returns how it ended. The
-// helper is a command line that passes its further arguments to Enter. With reports, the
-// daemon gives up the Report method until ctx ends. After an error argv has not run.
-func Run(ctx context.Context, client control.Client, reports bool, helper, argv []string) (syscall.WaitStatus, error) {
-	d := &daemon{client: client, reports: reports}
-	lids, err := d.serving(ctx)
-	if err != nil {
-		return 0, err
-	}
-	if len(lids) == 0 {
-		return 0, fmt.Errorf("the daemon has an SA agent on none of this host's ports%s", d.excuse)
-	}
-	o, err := newOverlay(sysfsRoot, slices.Sorted(maps.Keys(lids)))
-	if err != nil {
-		return 0, err
-	}
-	defer o.close()
-	if err := o.point(lids); err != nil {
-		return 0, err
-	}
-	c, err := start(o, helper, argv)
-	if err != nil {
-		return 0, err
-	}
-	following, stop := context.WithCancel(ctx)
-	var follower sync.WaitGroup
-	follower.Go(func() { d.follow(following, o) })
-	defer follower.Wait()
+// Run runs argv with its SA queries going to the daemon, and returns how it ended. After an
+// error argv has not run.
+func Run(ctx context.Context, opts Options, argv []string) (syscall.WaitStatus, error) {
+	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	return c.wait(), nil
-}
-
-// daemon is the view of a daemon that may come and go.
-type daemon struct {
-	client  control.Client
-	reports bool
-	gone    <-chan struct{} // nil while there is no connection
-	excuse  string          // why some port has no agent
-}
-
-// serving returns the LIDs of the ports on which the daemon answers MADs.
-func (d *daemon) serving(ctx context.Context) (map[string]mad.LID, error) {
-	call, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	status, err := d.client.Status(call)
-	if errors.Is(call.Err(), context.DeadlineExceeded) {
-		return nil, errors.New("the daemon does not answer")
-	} else if err != nil {
-		return nil, err
-	}
-	if d.gone == nil {
-		if err := d.connect(ctx); err != nil {
-			return nil, err
-		}
-	}
-	lids := map[string]mad.LID{}
-	for _, p := range status.Ports {
-		switch {
-		case !ports.IsUmad(p.Name):
-		case p.Agent:
-			lids[p.Name] = p.LID
-		case len(p.Degraded) > 0:
-			d.excuse = fmt.Sprintf(" (%s: %s)", p.Name, strings.Join(p.Degraded, "; "))
-		}
-	}
-	return lids, nil
-}
-
-// connect makes a call that lasts as long as both the daemon and ctx.
-func (d *daemon) connect(ctx context.Context) (err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer time.AfterFunc(patience, cancel).Stop()
-	if d.reports {
-		d.gone, err = d.client.YieldReports(ctx, "")
-	} else {
-		d.gone, err = d.client.Alive(ctx)
-	}
+	f, err := newFollower(ctx, opts, sysfsRoot)
 	if err != nil {
-		cancel()
+		return 0, err
 	}
-	return err
+	defer f.overlay.close()
+	c, err := start(f.overlay, opts.Helper, argv)
+	if err != nil {
+		return 0, err
+	}
+	// A warning to a closed pipe must not end this process, and with it the program.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	var following sync.WaitGroup
+	following.Go(func() { f.run(ctx) })
+	status := c.wait()
+	stop()
+	following.Wait()
+	return status, nil
 }
 
-// follow keeps the overlay pointing at a live SA.
-func (d *daemon) follow(ctx context.Context, o *overlay) {
-	for tick := time.Tick(pollPeriod); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-d.gone:
-			d.gone = nil
-			o.point(nil)
-		case <-tick:
-			lids, _ := d.serving(ctx)
-			o.point(lids) // fails only for a device that has gone
+// usable returns the ports that the daemon answers on, or will once they are active, and what
+// is wrong with the others.
+func usable(redirects []control.Redirect) (names []string, problem error) {
+	var problems []string
+	for _, r := range redirects {
+		if r.Problem == "" {
+			names = append(names, r.Port)
+		} else {
+			problems = append(problems, fmt.Sprintf("port %s: %s", r.Port, r.Problem))
 		}
 	}
+	switch {
+	case len(redirects) == 0:
+		return nil, errors.New("the daemon has an SA agent on none of this host's ports")
+	case len(problems) > 0:
+		return names, errors.New(strings.Join(problems, "; "))
+	}
+	return names, nil
 }
