@@ -26,6 +26,8 @@ type slot struct {
 	engine *proxy.Engine
 	note   string // why the engine has no SA agent
 	err    error
+
+	loopback *ports.LoopbackProof // for the redirector alone
 }
 
 // openPorts opens the first ports. What the user named must work. Of what is merely found,
@@ -90,7 +92,7 @@ func (d *daemon) open(spec string) slot {
 	if err != nil {
 		return failed(err)
 	}
-	s := slot{spec: spec, name: p.Name()}
+	s := slot{spec: spec, name: p.Name(), loopback: new(ports.LoopbackProof)}
 	if d.engine(s.name) != nil {
 		p.Close()
 		return twice(s.name)

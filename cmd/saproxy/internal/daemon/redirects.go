@@ -52,8 +52,16 @@ func (s slot) redirect() control.Redirect {
 	r := control.Redirect{Port: s.name, SMLID: status.SMLID}
 	if !status.Agent {
 		r.Problem = strings.Join(slices.Insert(status.Degraded, 0, "the daemon has no SA agent there"), "; ")
-	} else if status.State == port.Active.String() {
-		r.LID = status.LID
+		return r
+	}
+	info, err := s.port.Info()
+	if err == nil && info.State == port.Active {
+		err = s.loopback.Check(s.port, info)
+	}
+	if err != nil {
+		r.Problem = err.Error()
+	} else if info.State == port.Active {
+		r.LID = info.LID
 	}
 	return r
 }

@@ -14,14 +14,6 @@ import (
 	"github.com/saproxy/saproxy/proxy/port"
 )
 
-// A probe is sent this often, this far apart.
-const (
-	probes       = 3
-	probeTimeout = time.Second
-)
-
-var errSilent = errors.New("no answer")
-
 // checkPorts checks all ports at once, because each may wait for a silent SA.
 func (e *examination) checkPorts(ctx context.Context, names []string, named bool) []Finding {
 	each := make([][]Finding, len(names))
@@ -100,7 +92,7 @@ func (e *examination) checkSteering(c check, info port.Info) Finding {
 func checkSA(ctx context.Context, p port.Port, info port.Info) Finding {
 	c := check{"sa", p.Name()}
 	began := time.Now()
-	r, err := probe(ctx, p, mad.NewRequest(mad.Get, mad.AttrClassPortInfo, 0, nil), info.SA())
+	r, err := ports.Probe(ctx, p, mad.NewRequest(mad.Get, mad.AttrClassPortInfo, 0, nil), info.SA(), time.Second)
 	var class mad.ClassPortInfo
 	if err == nil && r.Status() != mad.StatusOK {
 		err = fmt.Errorf("status %v", r.Status())
@@ -118,43 +110,16 @@ func checkSA(ctx context.Context, p port.Port, info port.Info) Finding {
 	return c.ok("answers in %v, with QoS %s", time.Since(began).Round(10*time.Microsecond), qos)
 }
 
+// checkLoopback never fails: the daemon makes the same check, and then leaves the port alone.
 func checkLoopback(ctx context.Context, p port.Port, info port.Info) Finding {
 	c := check{"loopback", p.Name()}
-	// Nobody serves version 1 of the class, so the kernel itself answers, daemon or not.
-	request := mad.NewRequest(mad.Get, mad.AttrClassPortInfo, 0, nil)
-	request[2] = 1
-	self := info.SA()
-	self.LID = info.LID
-	if _, err := probe(ctx, p, request, self); err != nil {
-		return c.fail(fmt.Sprintf("a MAD to the port's own LID does not come back (%v), and 'saproxy exec' and --steer depend on that", err),
-			`make the port a full member of the default partition; if it is, set mode = "off" under [agent]`)
+	err := ports.Loopback(ctx, p, info)
+	if err == nil {
+		return c.ok("a MAD to the port's own LID comes back")
 	}
-	return c.ok("a MAD to the port's own LID comes back")
-}
-
-func probe(ctx context.Context, p port.Port, request mad.Message, to port.Addr) (mad.Message, error) {
-	replies := make(chan mad.Message, 1)
-	agent, err := p.Register(func(packet port.Packet) {
-		if packet.Message.Check() == nil && len(replies) == 0 {
-			replies <- slices.Clone(packet.Message)
-		}
-	})
-	if err != nil {
-		return nil, err
+	fix := "none needed: the kernel's lookups are still served"
+	if errors.Is(err, ports.ErrLimited) {
+		fix = "to use them, make the port a full member in the SM's partitions file; the kernel's lookups are served either way"
 	}
-	defer agent.Close()
-	for i := range probes {
-		request.SetTID(mad.TID(i + 1))
-		if err := agent.Send(request, to, probes*probeTimeout); err != nil {
-			return nil, err
-		}
-		select {
-		case r := <-replies:
-			return r, nil
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(probeTimeout):
-		}
-	}
-	return nil, errSilent
+	return c.warn(fmt.Sprintf("'saproxy exec' and --steer do nothing here: %v", err), fix)
 }

@@ -47,6 +47,7 @@ type Steerer struct {
 	file     recordFile
 	guardian *guardian
 	traps    io.Closer
+	loopback ports.LoopbackProof
 	retryAt  time.Time
 	released bool
 
@@ -144,17 +145,17 @@ func (s *Steerer) step(serving bool) (steered bool, err error) {
 	case info.State != port.Active || !info.SMLID.IsUnicast():
 		return false, nil
 	case !serving:
-		s.stopTraps()
-		if _, err := s.current().restore(s.Port); err != nil {
-			return false, err
-		}
-		return false, errNotServing
+		return s.retreat(errNotServing)
+	}
+	if err := s.loopback.Check(s.Port, info); err != nil {
+		return s.retreat(err)
+	}
+	switch {
 	case ports.Steered(info) && !s.current().Describes(info):
 		return false, ErrSMUnknown
 	case ports.Steered(info):
 		if err := s.protect(); err != nil {
-			_, restoreErr := s.current().restore(s.Port)
-			return restoreErr != nil, errors.Join(err, restoreErr)
+			return s.retreat(err)
 		}
 		return true, nil
 	case time.Now().Before(s.retryAt):
@@ -167,6 +168,15 @@ func (s *Steerer) step(serving bool) (steered bool, err error) {
 		s.stopTraps()
 	}
 	return err == nil, err
+}
+
+// retreat points the port at the SM, because of reason.
+func (s *Steerer) retreat(reason error) (steered bool, err error) {
+	if _, err := s.current().restore(s.Port); err != nil {
+		return false, errors.Join(reason, err)
+	}
+	s.stopTraps()
+	return false, reason
 }
 
 // protect starts what a steered port must not be without.

@@ -8,7 +8,9 @@ import (
 	"slices"
 	"testing"
 	"testing/synctest"
+	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 )
@@ -22,10 +24,13 @@ type fakePort struct {
 	isSM   bool
 	hidden bool // the M_Key protects Gets too
 	smps   int
+	pkey   mad.PKey
+	deaf   bool // to its own MADs
+	probes int
 }
 
 func newPort() *fakePort {
-	p := new(fakePort)
+	p := &fakePort{pkey: mad.DefaultPKey}
 	for i := range p.info[8:] {
 		p.info[8+i] = 0x44
 	}
@@ -39,7 +44,28 @@ func (p *fakePort) Name() string     { return "mlx5_0:1" }
 func (p *fakePort) Close() error     { return nil }
 
 func (p *fakePort) Info() (port.Info, error) {
-	return port.Info{State: port.Active, LID: ownLID, GID: mad.NewGID(1, 2), SMLID: p.info.smLID(), IsSM: p.isSM}, nil
+	return port.Info{State: port.Active, LID: ownLID, GID: mad.NewGID(1, 2), SMLID: p.info.smLID(), IsSM: p.isSM, PKeys: []mad.PKey{p.pkey}}, nil
+}
+
+func (p *fakePort) Register(h port.Handler, _ ...mad.Method) (port.Agent, error) {
+	return echo{port: p, handler: h}, nil
+}
+
+// echo answers the probes for loopback.
+type echo struct {
+	port.Agent
+	port    *fakePort
+	handler port.Handler
+}
+
+func (echo) Close() error { return nil }
+
+func (e echo) Send(m mad.Message, to port.Addr, _ time.Duration) error {
+	e.port.probes++
+	if !e.port.deaf && to.LID == ownLID {
+		e.handler(port.Packet{Message: m})
+	}
+	return nil
 }
 
 func (p *fakePort) PortInfo(ctx context.Context, mkey uint64, set *[64]byte) ([64]byte, error) {
@@ -100,6 +126,29 @@ func TestSteeringFollowsTheSM(t *testing.T) {
 	if err := s.Release(); err != nil || p.info.smLID() != newSM || dir.Ports() != nil || s.guardian.alive() {
 		t.Errorf("Release gives %v, and leaves SM LID %d and records %v", err, p.info.smLID(), dir.Ports())
 	}
+}
+
+func TestLoopbackIsProvenAgainAfterAPKeyChange(t *testing.T) {
+	p := newPort()
+	s := newSteerer(t, p, Dir(t.TempDir()), 0)
+	for range 3 {
+		s.Step(true)
+	}
+	expect(t, s, p, ownLID, realSM)
+
+	p.pkey = mad.DefaultPKey.Partition()
+	s.Step(true)
+	expect(t, s, p, realSM, realSM)
+	if _, problem := s.State(); !errors.Is(problem, ports.ErrLimited) || p.probes != 1 {
+		t.Errorf("after %d probes the problem is %v", p.probes, problem)
+	}
+
+	p.pkey, p.deaf = mad.DefaultPKey, true
+	synctest.Test(t, func(*testing.T) { s.Step(true) })
+	expect(t, s, p, realSM, realSM)
+	p.deaf = false // and the fake clock's failure is long past
+	s.Step(true)
+	expect(t, s, p, ownLID, realSM)
 }
 
 func TestADeadGuardianIsReplaced(t *testing.T) {

@@ -100,6 +100,6 @@ func TestDoctor(t *testing.T) {
 	t.Run("no loopback", func(t *testing.T) {
 		newSubnet(t, smOptions{})
 		local.breakLoopback(t)
-		contains(t, diagnose(t, doctorOnLocal, "fail loopback", noDaemon), "own LID")
+		contains(t, diagnose(t, doctorOnLocal, "warn loopback", noDaemon), "own LID")
 	})
 }

@@ -175,3 +175,53 @@ func TestSteeringUnderAnMKey(t *testing.T) {
 		})
 	}
 }
+
+// limited makes every port but the SM's a limited member of the default partition.
+const limited = "Default=0x7fff: ALL=limited, SELF=full;\nT=0x11,ipoib,indx0: ALL=full;"
+
+// expectNotRedirected checks that the status and "saproxy exec" give the reason, and that all
+// clients still reach an SA.
+func expectNotRedirected(t *testing.T, d *daemon, reason string) {
+	t.Helper()
+	waitFor(t, "the daemon to say why it does not steer", func() bool {
+		return strings.Contains(strings.Join(d.port(t, local).Degraded, "\n"), reason)
+	})
+	if ways := d.port(t, local).WaysIn; slices.Contains(ways, "steer") || !slices.Contains(ways, "kernel") {
+		t.Errorf("the ways in are %v", ways)
+	}
+	waitUnsteered(t, smNode)
+	contains(t, run(t, proxied(local.saquery("NR")...)...), "warning", reason, "node15")
+	expectJoinsVia(t, smNode, smNode)
+}
+
+func TestOnlyAPortThatReachesItselfIsSteered(t *testing.T) {
+	t.Run("a limited member", func(t *testing.T) {
+		master := newSubnet(t, smOptions{partitions: limited})
+		startIPoIB(t, peer)
+		d := startProxy(t, quiet, "--steer")
+		expectNotRedirected(t, d, "limited member")
+		repartition := func(text string) {
+			writeFile(t, master.dir+"/partitions.conf", text+"\n")
+			master.heavySweep(t)
+		}
+
+		t.Log("made a full member")
+		repartition(strings.Replace(limited, "limited", "full", 1))
+		waitSteered(t)
+		waitFor(t, "exec to redirect", func() bool { return run(t, proxied("true")...) == "" })
+		s := startShell(t, proxied("sh")...)
+		expectJoinsVia(t, local, smNode)
+
+		t.Log("and a limited one again")
+		repartition(limited)
+		s.waitOutput(t, "limited member")
+		contains(t, s.run(t, local.saquery("NR")...), "node15")
+		expectNotRedirected(t, d, "limited member")
+	})
+	t.Run("an HCA without loopback", func(t *testing.T) {
+		newSubnet(t, smOptions{})
+		startIPoIB(t, peer)
+		local.breakLoopback(t)
+		expectNotRedirected(t, startProxy(t, quiet, "--steer"), "does not come back")
+	})
+}
