@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 )
 
-// smaTimeout is how long the port's own SMA may take. It is silent under a wrong M_Key.
+// smaTimeout is how long the port's own SMA may take.
 const smaTimeout = 2 * time.Second
 
 // ErrMKey means that the SM protects the port with an M_Key other than the one given.
@@ -77,7 +79,10 @@ func (a agent) exchange(set *[64]byte) (portInfo, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), smaTimeout)
 	defer cancel()
 	info, err := a.sma.PortInfo(ctx, a.mkey, set)
-	if err != nil && ctx.Err() != nil {
+	switch {
+	case errors.Is(err, unix.EINVAL): // what the drivers of real HCAs make of a wrong M_Key
+		return portInfo{}, fmt.Errorf("the port's SMA refuses the request (%w), most likely because %w", unix.EINVAL, ErrMKey)
+	case err != nil && ctx.Err() != nil:
 		return portInfo{}, fmt.Errorf("no answer from the port's SMA, most likely because %w", ErrMKey)
 	}
 	return info, err

@@ -16,13 +16,8 @@ import (
 	"github.com/saproxy/saproxy/proxy/port"
 )
 
-const (
-	// pollPeriod bounds how long a sweep leaves the port unsteered.
-	pollPeriod = 500 * time.Millisecond
-	// retryPeriod is long because each SMP with a wrong M_Key is a violation that the
-	// port counts and reports to the SM.
-	retryPeriod = time.Minute
-)
+// pollPeriod bounds how long a sweep leaves the port unsteered.
+const pollPeriod = 500 * time.Millisecond
 
 // Options configure a Steerer.
 type Options struct {
@@ -48,7 +43,7 @@ type Steerer struct {
 	guardian *guardian
 	traps    io.Closer
 	loopback ports.LoopbackProof
-	retryAt  time.Time
+	retry    backoff
 	released bool
 
 	mu      sync.Mutex
@@ -132,6 +127,7 @@ func (s *Steerer) Step(serving bool) {
 var (
 	errOwnSM      = errors.New("an SM runs on this port")
 	errNotServing = errors.New("the SA agent is not registered, so nothing would answer")
+	errNoQP0      = errors.New("the port has no QP0 to steer with, as on a ConnectX-8: use 'saproxy exec', or run without --steer")
 )
 
 func (s *Steerer) step(serving bool) (steered bool, err error) {
@@ -145,25 +141,21 @@ func (s *Steerer) step(serving bool) (steered bool, err error) {
 	case info.State != port.Active || !info.SMLID.IsUnicast():
 		return false, nil
 	case !serving:
-		return s.retreat(errNotServing)
+		return s.retreat(info, errNotServing)
 	}
 	if err := s.loopback.Check(s.Port, info); err != nil {
-		return s.retreat(err)
+		return s.retreat(info, err)
 	}
 	switch {
 	case ports.Steered(info) && !s.current().Describes(info):
 		return false, ErrSMUnknown
 	case ports.Steered(info):
 		if err := s.protect(); err != nil {
-			return s.retreat(err)
+			return s.retreat(info, err)
 		}
 		return true, nil
-	case time.Now().Before(s.retryAt):
-		return s.State()
 	}
-	if err = s.steer(info); errors.Is(err, ErrMKey) {
-		s.retryAt = time.Now().Add(retryPeriod)
-	}
+	err = s.retry.do(func() error { return s.steer(info) })
 	if err != nil {
 		s.stopTraps()
 	}
@@ -171,8 +163,14 @@ func (s *Steerer) step(serving bool) (steered bool, err error) {
 }
 
 // retreat points the port at the SM, because of reason.
-func (s *Steerer) retreat(reason error) (steered bool, err error) {
-	if _, err := s.current().restore(s.Port); err != nil {
+func (s *Steerer) retreat(info port.Info, reason error) (steered bool, err error) {
+	if ports.Steered(info) {
+		err = s.retry.do(func() error {
+			_, err := s.current().restore(s.Port)
+			return err
+		})
+	}
+	if err != nil {
 		return false, errors.Join(reason, err)
 	}
 	s.stopTraps()
@@ -181,18 +179,21 @@ func (s *Steerer) retreat(reason error) (steered bool, err error) {
 
 // protect starts what a steered port must not be without.
 func (s *Steerer) protect() (err error) {
-	if !s.guardian.alive() {
-		if s.guardian, err = startGuardian(s.options.Guardian, s.file.Name()); err != nil {
-			return fmt.Errorf("start the guardian: %w", err)
-		}
-	}
 	if relay, ok := s.Port.(trapRelay); ok && s.traps == nil {
 		s.traps, err = relay.RelayTraps(s.options.MKey, func() port.Addr {
 			info, _ := s.Info()
 			return info.SA()
 		})
-		if err != nil {
+		if errors.Is(err, errors.ErrUnsupported) {
+			return errNoQP0
+		} else if err != nil {
 			return fmt.Errorf("pass the port's traps on: %w", err)
+		}
+	}
+	if !s.guardian.alive() {
+		s.guardian, err = startGuardian(s.options.Guardian, s.file.Name())
+		if err != nil {
+			return fmt.Errorf("start the guardian: %w", err)
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -27,6 +28,7 @@ type fakePort struct {
 	pkey   mad.PKey
 	deaf   bool // to its own MADs
 	probes int
+	broken error // what each SMP fails with
 }
 
 func newPort() *fakePort {
@@ -70,6 +72,9 @@ func (e echo) Send(m mad.Message, to port.Addr, _ time.Duration) error {
 
 func (p *fakePort) PortInfo(ctx context.Context, mkey uint64, set *[64]byte) ([64]byte, error) {
 	p.smps++
+	if p.broken != nil {
+		return [64]byte{}, p.broken
+	}
 	if p.info.mkey() != 0 && mkey != p.info.mkey() && (set != nil || p.hidden) {
 		<-ctx.Done()
 		return [64]byte{}, ctx.Err()
@@ -250,6 +255,37 @@ func TestAnMKeyThatWasNotGivenIsRefused(t *testing.T) {
 			t.Errorf("a silent SMA gives %v", err)
 		}
 	})
+}
+
+func TestFailuresBackOff(t *testing.T) {
+	for name, c := range map[string]struct {
+		err     error
+		serving bool
+		smps    int // in five minutes
+	}{
+		"a wrong M_Key":          {syscall.EINVAL, true, 5},
+		"anything else":          {syscall.EIO, true, 10},
+		"giving the port its SM": {syscall.EIO, false, 10},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := newPort()
+			s := newSteerer(t, p, Dir(t.TempDir()), 0)
+			s.Step(true) // starts the guardian on the real clock
+			if c.serving {
+				p.sweep(realSM)
+			}
+			p.broken, p.smps, s.retry = c.err, 0, backoff{}
+			synctest.Test(t, func(t *testing.T) {
+				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute-time.Millisecond)
+				defer cancel()
+				s.Run(ctx, c.serving)
+			})
+			_, problem := s.State()
+			if p.smps != c.smps || !errors.Is(problem, c.err) || errors.Is(problem, ErrMKey) != (c.err == syscall.EINVAL) {
+				t.Errorf("after %d SMPs, and not %d, the problem is %v", p.smps, c.smps, problem)
+			}
+		})
+	}
 }
 
 func TestALiveDaemonKeepsItsPort(t *testing.T) {
