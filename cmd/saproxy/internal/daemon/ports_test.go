@@ -1,12 +1,16 @@
 package daemon
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/mad"
@@ -50,6 +54,30 @@ func TestPortsComeAndGo(t *testing.T) {
 	if n := f.fabric.Stats().Subscriptions; n != 0 {
 		t.Errorf("%d subscriptions outlive the daemon", n)
 	}
+}
+
+func TestAPortWithoutAnSAIsPassedOver(t *testing.T) {
+	f := newFixture(t, "a:1")
+	f.plug("mgmt0:1", &device{openErr: fmt.Errorf("no QP1: %w", errors.ErrUnsupported)})
+	f.mustStart().wantPorts("a:1 active")
+}
+
+func TestALastingFailureIsLookedAtSeldom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var looks []time.Time
+		d := &daemon{log: slog.New(slog.DiscardHandler)}
+		d.machine.open = func(string) (port.Port, error) { return nil, fs.ErrPermission }
+		d.machine.list = func() ([]string, error) {
+			looks = append(looks, time.Now())
+			return []string{"a:1"}, nil
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		d.supervise(ctx)
+		if first, later := looks[2].Sub(looks[1]), looks[21].Sub(looks[20]); first != rescanPeriod || later != calmPeriod {
+			t.Errorf("the looks were %v apart at first, and %v later", first, later)
+		}
+	})
 }
 
 func TestNamedPortIsAwaitedAndNoOtherTaken(t *testing.T) {

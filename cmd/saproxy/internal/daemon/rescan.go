@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -15,6 +16,9 @@ import (
 const (
 	rescanPeriod = 5 * time.Second
 	calmPeriod   = 30 * time.Second
+	// eagerRescans is how many looks in a row may find a port missing or failing as before.
+	// After that it is taken to stay so.
+	eagerRescans = 12
 )
 
 // watchedPort has the devices looked at as soon as an engine cannot read its port.
@@ -40,7 +44,8 @@ func (p watchedPort) RegisterClass(c port.Class, h port.Handler, methods ...mad.
 
 func (d *daemon) supervise(ctx context.Context) {
 	// The first look is soon, since a node's HCAs do not all appear at once.
-	for period := rescanPeriod; ; {
+	period, unchanged := rescanPeriod, 0
+	for {
 		failed := d.portFailed
 		if period == rescanPeriod {
 			failed = nil // a port that fails as it opens must not make this spin
@@ -53,9 +58,13 @@ func (d *daemon) supervise(ctx context.Context) {
 		}
 		before := d.snapshot()
 		d.rescan()
+		unchanged++
+		if !slices.EqualFunc(before, d.snapshot(), func(a, b slot) bool { return a.engine == b.engine }) {
+			unchanged = 0
+		}
+		allServed := len(before) > 0 && !slices.ContainsFunc(before, func(s slot) bool { return s.engine == nil })
 		period = rescanPeriod
-		unchanged := func(a, b slot) bool { return a.engine != nil && a.engine == b.engine }
-		if len(before) > 0 && slices.EqualFunc(before, d.snapshot(), unchanged) {
+		if unchanged > 0 && allServed || unchanged >= eagerRescans {
 			period = calmPeriod
 		}
 	}
@@ -95,8 +104,13 @@ func (d *daemon) discover() {
 	d.slots = slices.DeleteFunc(d.slots, func(s slot) bool { return s.engine == nil && !slices.Contains(names, s.spec) })
 	d.mu.Unlock()
 	for _, name := range names {
-		if d.index(name) < 0 {
-			d.put(d.open(name))
+		if d.index(name) >= 0 {
+			continue
+		}
+		// Some ports show only when opened that they cannot reach an SA.
+		s := d.open(name)
+		if !errors.Is(s.err, errors.ErrUnsupported) {
+			d.put(s)
 		}
 	}
 }
