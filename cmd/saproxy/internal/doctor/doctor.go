@@ -4,17 +4,18 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 	"time"
-	"unicode"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/host"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/steer"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 )
 
 // Result is how a check came out.
@@ -46,6 +47,7 @@ type examination struct {
 	root    host.Root
 	records steer.Dir
 	daemon  *control.Status // nil if none answers
+	hung    bool            // one holds the control socket, and does not answer
 }
 
 // Examine checks the host and the named ports, or with no names, all InfiniBand ports.
@@ -53,6 +55,7 @@ func Examine(ctx context.Context, client control.Client, names []string) Report 
 	e := &examination{root: host.Local, records: steer.DefaultDir()}
 	asking, cancel := context.WithTimeout(ctx, 5*time.Second)
 	status, err := client.Status(asking)
+	e.hung = err != nil && errors.Is(asking.Err(), context.DeadlineExceeded)
 	cancel()
 	if err == nil {
 		e.daemon = &status
@@ -96,9 +99,9 @@ func (r Report) Print(w io.Writer) error {
 	count := map[Result]int{}
 	for _, f := range r.Findings {
 		count[f.Result]++
-		fmt.Fprintf(&b, "%-4s  %-*s  %s\n", f.Result, width, printable(f.label()), printable(f.Detail))
+		fmt.Fprintf(&b, "%-4s  %-*s  %s\n", f.Result, width, view.Text(f.label()), view.Text(f.Detail))
 		if f.Fix != "" {
-			fmt.Fprintf(&b, "%*sfix: %s\n", width+8, "", printable(f.Fix))
+			fmt.Fprintf(&b, "%*sfix: %s\n", width+8, "", view.Text(f.Fix))
 		}
 	}
 	fmt.Fprintf(&b, "\n%d ok, %d warned, %d failed\n", count[OK], count[Warn], count[Fail])
@@ -107,12 +110,3 @@ func (r Report) Print(w io.Writer) error {
 }
 
 func (f Finding) label() string { return strings.TrimSpace(f.Port + " " + f.Check) }
-
-func printable(s string) string {
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return ' '
-		}
-		return r
-	}, s)
-}

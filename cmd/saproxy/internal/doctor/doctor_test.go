@@ -37,7 +37,7 @@ func TestPrint(t *testing.T) {
 		check{"sa", "mlx5_0:1"}.fail("no\x1b[2J\nanswer", "start it"),
 	}}.Print(&out)
 	const want = `ok    modules      loaded
-fail  mlx5_0:1 sa  no [2J answer
+fail  mlx5_0:1 sa  no\x1b[2J\nanswer
                    fix: start it
 
 1 ok, 0 warned, 1 failed

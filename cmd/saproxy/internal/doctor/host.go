@@ -31,7 +31,7 @@ func checkDevices(names []string, err error) Finding {
 	case err != nil:
 		return c.fail(err.Error(), "mount sysfs on /sys")
 	case len(names) == 0:
-		return c.fail("this host has no InfiniBand port; Ethernet (RoCE) ports have no SA",
+		return c.fail("this host has no InfiniBand port; saproxy has no use for Ethernet (RoCE) or Omni-Path ports",
 			"load the HCA's driver, such as mlx5_ib; without an HCA, try 'saproxy demo'")
 	}
 	return c.ok("%s", strings.Join(names, ", "))
@@ -59,21 +59,36 @@ func (e *examination) checkNetlink() Finding {
 func (e *examination) checkIbacm() Finding {
 	const fix = "run 'systemctl disable --now ibacm.socket ibacm.service'"
 	c := check{name: "ibacm"}
-	others := e.root.PathListeners()
-	// The daemon is one of them, and only root can tell which.
-	if i := slices.IndexFunc(others, func(l host.Listener) bool { return e.daemon != nil && l.PID == e.daemon.PID }); i >= 0 {
-		others = slices.Delete(others, i, i+1)
-	} else if i := slices.Index(others, host.Listener{}); i >= 0 && e.daemonHas("kernel", "") {
-		others = slices.Delete(others, i, i+1)
-	}
+	others := e.withoutDaemon(e.root.PathListeners())
 	if len(others) > 0 {
-		return c.fail(fmt.Sprintf("%v listens for the kernel's path lookups too, and the first answer wins", others[0]),
-			"for ibacm or systemd, "+fix+"; for another saproxy, stop it or give its --control")
+		detail := fmt.Sprintf("%v listens for the kernel's path lookups too, and the first answer wins", others[0])
+		if others[0].Name == program {
+			return c.fail(detail, "that is another saproxy: stop it, or name its socket with --control")
+		}
+		return c.fail(detail, "if that is ibacm or systemd, "+fix)
 	}
 	if unit := e.root.IbacmUnit(); unit != "" {
 		return c.warn(unit+" is enabled, and will race saproxy for the kernel's path lookups", fix)
 	}
 	return c.ok("nothing else answers the kernel's path lookups")
+}
+
+// program is the name under which a daemon shows among the listeners.
+const program = "saproxy"
+
+// withoutDaemon takes the daemon itself from the listeners. Only root sees who they are, and
+// a hung daemon does not give its PID.
+func (e *examination) withoutDaemon(listeners []host.Listener) []host.Listener {
+	i := slices.IndexFunc(listeners, func(l host.Listener) bool {
+		return e.daemon != nil && l.PID == e.daemon.PID || e.hung && l.Name == program
+	})
+	if i < 0 && (e.hung || e.daemonHas("kernel", "")) {
+		i = slices.Index(listeners, host.Listener{})
+	}
+	if i < 0 {
+		return listeners
+	}
+	return slices.Delete(listeners, i, i+1)
 }
 
 func (e *examination) checkSM() Finding {
@@ -95,6 +110,9 @@ func (e *examination) checkDaemon(err error) Finding {
 	switch {
 	case errors.Is(err, control.ErrNoDaemon):
 		return c.warn("no daemon is running", "run 'systemctl start saproxy' or 'saproxy run', or name its socket with --control")
+	case e.hung:
+		return c.fail("the daemon is hung or stopped: each of the kernel's path lookups waits 2 s for it, and a steered port has no SA",
+			"run 'systemctl restart saproxy', or send it SIGCONT if it was stopped")
 	case err != nil:
 		return c.fail("the daemon does not answer: "+err.Error(), "read its log, and restart it")
 	}

@@ -19,7 +19,7 @@ func (e *examination) checkPorts(ctx context.Context, names []string, named bool
 	each := make([][]Finding, len(names))
 	var checking sync.WaitGroup
 	for i, name := range names {
-		checking.Go(func() { each[i] = e.checkPort(ctx, name) })
+		checking.Go(func() { each[i] = e.checkPort(ctx, name, named) })
 	}
 	checking.Wait()
 	all := slices.Concat(each...)
@@ -34,12 +34,15 @@ func (e *examination) checkPorts(ctx context.Context, names []string, named bool
 	return all
 }
 
-func (e *examination) checkPort(ctx context.Context, name string) []Finding {
+func (e *examination) checkPort(ctx context.Context, name string, named bool) []Finding {
 	p, err := ports.Open(name)
-	if errors.Is(err, fs.ErrPermission) {
+	switch {
+	case errors.Is(err, errors.ErrUnsupported) && !named:
+		return nil // as the daemon passes it over
+	case errors.Is(err, fs.ErrPermission):
 		return []Finding{check{"access", name}.fail(err.Error(),
 			`run saproxy as root, or add a udev rule such as KERNEL=="umad*", GROUP="rdma", MODE="0660"`)}
-	} else if err != nil {
+	case err != nil:
 		return []Finding{check{"access", name}.fail(err.Error(), "check the port's name, its driver and ib_umad")}
 	}
 	defer p.Close()
@@ -48,12 +51,14 @@ func (e *examination) checkPort(ctx context.Context, name string) []Finding {
 
 	info, err := p.Info()
 	state := checkState(check{"state", name}, info, err)
-	if findings = append(findings, state); state.Result != OK {
+	findings = append(findings, state)
+	if state.Result != OK {
 		return findings
 	}
 	steering := e.checkSteering(check{"steering", name}, info)
-	if findings = append(findings, steering); steering.Result == OK {
-		findings = append(findings, checkSA(ctx, p, info))
+	findings = append(findings, steering)
+	if steering.Result == OK {
+		findings = append(findings, checkSA(ctx, ports.Direct(p)))
 	}
 	if ports.IsUmad(name) {
 		findings = append(findings, checkLoopback(ctx, p, info))
@@ -82,15 +87,21 @@ func (e *examination) checkSteering(c check, info port.Info) Finding {
 	if !ports.Steered(info) {
 		return c.ok("the port points at the SM, at LID %d", info.SMLID)
 	}
-	if held, _ := e.records.Held(c.port); held || e.daemonHas("steer", c.port) {
+	held, _ := e.records.Held(c.port) // only root can tell
+	if held || e.hung || e.daemonHas("steer", c.port) {
 		return c.ok("steered by a running daemon")
 	}
 	return c.fail("the port names itself as the SM, and is none: it was left steered, or its own SM has stopped",
 		"run 'saproxy unsteer' as root, or start that SM again")
 }
 
-func checkSA(ctx context.Context, p port.Port, info port.Info) Finding {
+// checkSA asks the real SA, also on a steered port.
+func checkSA(ctx context.Context, p port.Port) Finding {
 	c := check{"sa", p.Name()}
+	info, err := p.Info()
+	if err != nil {
+		return c.fail(err.Error(), "restart the daemon, which puts the real SM on record")
+	}
 	began := time.Now()
 	r, err := ports.Probe(ctx, p, mad.NewRequest(mad.Get, mad.AttrClassPortInfo, 0, nil), info.SA(), time.Second)
 	var class mad.ClassPortInfo
@@ -101,13 +112,13 @@ func checkSA(ctx context.Context, p port.Port, info port.Info) Finding {
 	}
 	if err != nil {
 		return c.fail(fmt.Sprintf("the SA at LID %d does not work: %v", info.SMLID, err),
-			"check that the master SM is running and not overloaded ('sminfo', and its log)")
+			fmt.Sprintf("check that the master SM is running and not overloaded ('sminfo %d', and its log)", info.SMLID))
 	}
 	qos := "off"
 	if class.QoS() {
 		qos = "on"
 	}
-	return c.ok("answers in %v, with QoS %s", time.Since(began).Round(10*time.Microsecond), qos)
+	return c.ok("the SA at LID %d answers in %v, with QoS %s", info.SMLID, time.Since(began).Round(10*time.Microsecond), qos)
 }
 
 // checkLoopback never fails: the daemon makes the same check, and then leaves the port alone.

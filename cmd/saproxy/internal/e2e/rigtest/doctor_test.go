@@ -5,6 +5,7 @@ package rigtest
 import (
 	"encoding/json"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/doctor"
@@ -56,6 +57,16 @@ func TestDoctor(t *testing.T) {
 		contains(t, out, "ok    sib1:1 loopback", "steered by a running daemon", "0 warned, 0 failed")
 		t.Log("\n" + out)
 	})
+	t.Run("a hung daemon", func(t *testing.T) {
+		d := startProxy(t, "", "--steer")
+		waitSteered(t)
+		d.signal(syscall.SIGSTOP)
+		if advice := diagnose(t, doctorOnLocal, "fail daemon"); !strings.Contains(advice, "hung") || strings.Contains(advice, "ibacm") {
+			t.Errorf("the advice is:\n%s", advice)
+		}
+		d.signal(syscall.SIGCONT)
+		d.stop(t)
+	})
 	t.Run("it changes nothing", func(t *testing.T) {
 		killBoth(t, startProxy(t, "", "--steer"))
 		before := run(t, "smpquery", "-C", local.device(), "-D", "portinfo", "0")
@@ -94,7 +105,7 @@ func TestDoctor(t *testing.T) {
 	t.Run("no ib_umad", func(t *testing.T) {
 		master.kill()
 		run(t, "rmmod", "ib_umad")
-		defer run(t, "insmod", "/modules/ib_umad.ko")
+		defer run(t, "modprobe", "ib_umad")
 		contains(t, diagnose(t, doctorOnLocal, "fail modules", "fail access", noDaemon), "modprobe ib_umad")
 	})
 	t.Run("no loopback", func(t *testing.T) {
