@@ -46,7 +46,11 @@ type Steerer struct {
 	retry    backoff
 	released bool
 
+	subscribers *subscriberList
+	auditDue    chan struct{}
+
 	mu      sync.Mutex
+	seen    port.Info // at the last Step
 	record  record
 	steered bool
 	problem error
@@ -63,7 +67,10 @@ func New(p port.Port, o Options) (*Steerer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("steer port %s: %w", p.Name(), err)
 	}
-	return &Steerer{Port: p, options: o, agent: a, file: file, record: file.read()}, nil
+	return &Steerer{
+		Port: p, options: o, agent: a, file: file, record: file.read(),
+		subscribers: newSubscriberList(), auditDue: make(chan struct{}, 1),
+	}, nil
 }
 
 // Info returns the port's state as it would be without steering. The SM's LID is 0 if
@@ -99,6 +106,9 @@ func (s *Steerer) State() (steered bool, problem error) {
 
 // Run calls Step at intervals until ctx ends.
 func (s *Steerer) Run(ctx context.Context, serving bool) {
+	var auditing sync.WaitGroup
+	defer auditing.Wait()
+	auditing.Go(func() { s.audit(ctx) })
 	tick := time.NewTicker(pollPeriod)
 	defer tick.Stop()
 	for {
@@ -132,6 +142,9 @@ var (
 
 func (s *Steerer) step(serving bool) (steered bool, err error) {
 	info, err := s.Port.Info()
+	s.mu.Lock()
+	s.seen = info
+	s.mu.Unlock()
 	switch {
 	case err != nil:
 		return false, err
@@ -224,6 +237,7 @@ func (s *Steerer) steer(info port.Info) error {
 	if err := s.agent.point(current, info.LID); err != nil {
 		return err
 	}
+	s.auditSoon()
 	s.options.Logger.Info("steering", "port", s.Name(), "sm_lid", info.SMLID)
 	return nil
 }

@@ -276,6 +276,7 @@ func TestFailuresBackOff(t *testing.T) {
 			}
 			p.broken, p.smps, s.retry = c.err, 0, backoff{}
 			synctest.Test(t, func(t *testing.T) {
+				s.auditDue = make(chan struct{}, 1) // one that the fake clock can see
 				ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute-time.Millisecond)
 				defer cancel()
 				s.Run(ctx, c.serving)
