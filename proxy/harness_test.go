@@ -215,3 +215,6 @@ func (n *node) fromSA(p sim.Packet, method mad.Method) bool {
 }
 
 var slowLink = sim.Link{MTU: 3}
+
+// realSA returns the address of the SA behind the engine.
+func (n *node) realSA() port.Addr { return port.Addr{LID: n.fabric.LID(n.fabric.SM()), QP: port.GSIQP} }

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"maps"
@@ -268,9 +269,6 @@ func (m *model) ask(i int) {
 			news = noticed[path.DGID]
 		}
 		after := arrived.Add(-bound)
-		if req.Mask().Has(mad.PathServiceID) && resp.Status() == mad.StatusOK && m.qosCameOn.After(after) {
-			return // QoS came on within the bound, so the SL may be another ServiceID's
-		}
 		for _, d := range m.deadline {
 			if !arrived.Before(d.from) && d.change.After(after) {
 				after = d.change
@@ -279,9 +277,35 @@ func (m *model) ask(i int) {
 		if news.After(after) {
 			after = news
 		}
-		m.observeLocked(i, i+1)
-		if answer := essence(resp); answer != m.present[i] && !m.past[i][answer].After(after) {
-			m.t.Errorf("query %d of %v got an answer that ended at %v, not after %v", i, arrived, m.past[i][answer], after)
+		answer := essence(resp)
+		if m.wasTrue(i, answer, after) {
+			return
 		}
+		// Until the engine hears that QoS came on, one ServiceID's path stands in for another's.
+		if m.qosCameOn.After(arrived.Add(-bound)) && req.Mask().Has(mad.PathServiceID) && m.wasTrueOfAnyService(i, resp, after) {
+			return
+		}
+		m.t.Errorf("query %d of %v got an answer that ended at %v, not after %v", i, arrived, m.past[i][answer], after)
 	})
+}
+
+// wasTrue reports whether the SA gave that answer to query i at some time after the given one.
+func (m *model) wasTrue(i int, answer string, after time.Time) bool {
+	m.observeLocked(i, i+1)
+	return answer == m.present[i] || m.past[i][answer].After(after)
+}
+
+// wasTrueOfAnyService is wasTrue for the queries with a ServiceID about the same port as query i.
+func (m *model) wasTrueOfAnyService(i int, resp mad.Message, after time.Time) bool {
+	const peers = modelNodes - 1
+	for _, first := range []int{0, 2 * peers} {
+		twin, answer := first+i%peers, slices.Clone(resp)
+		if echoed := answer.Data()[:8]; bytes.Equal(echoed, m.queries[i].Data()[:8]) {
+			copy(echoed, m.queries[twin].Data())
+		}
+		if m.wasTrue(twin, essence(answer), after) {
+			return true
+		}
+	}
+	return false
 }

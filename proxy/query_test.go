@@ -345,6 +345,23 @@ func TestAClientsWritesStayInOrderUnderLoss(t *testing.T) {
 	})
 }
 
+func TestAWriteThatItsClientHasGivenUpIsNotSent(t *testing.T) {
+	onFabric(t, setup{}, func(t *testing.T, n *node) {
+		n.fabric.SetFaults(sim.Faults{Silent: true})
+		agent, _ := n.raw(77)
+		for id := range mad.ServiceID(5) {
+			req := mad.NewRequest(mad.Set, mad.AttrServiceRecord, 7, mad.ServiceRecord{ID: id, GID: n.fabric.GID(0), PKey: mad.DefaultPKey}.Append(nil))
+			req.SetTID(mad.TID(id))
+			agent.Send(req, port.Addr{LID: n.fabric.LID(0), QP: port.GSIQP}, time.Second)
+		}
+		pass(12 * time.Second)
+		n.fabric.SetFaults(sim.Faults{})
+		if late := n.cost(func() { pass(time.Minute) }, mad.AttrServiceRecord); late != 0 {
+			t.Errorf("%d writes reached the SA over 12 s after they were made", late)
+		}
+	})
+}
+
 func TestBadMADsAreCountedOrRefused(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
 		var statuses []mad.Status
