@@ -7,7 +7,6 @@ import (
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
-	"github.com/saproxy/saproxy/proxy/port"
 )
 
 // Source is where a caller of AskFrom wants the answer to come from.
@@ -28,7 +27,8 @@ var (
 )
 
 // Ask answers req as if the given kind of client had sent it to the port. A denial is a
-// response with mad.StatusDenied. The errors are those of sa.Client.Do.
+// response with mad.StatusDenied. The errors are those of sa.Client.Do. A caller has no
+// address for Reports, so while the engine takes those, Set(InformInfo) is denied: see Watch.
 func (e *Engine) Ask(ctx context.Context, client policy.Client, req mad.Message) (mad.Message, error) {
 	return e.ask(ctx, client, FromAny, req)
 }
@@ -52,22 +52,19 @@ func (e *Engine) TryAsk(client policy.Client, req mad.Message) mad.Message {
 	e.decide(&d, client, req)
 	resp, outcome := e.hit(client, req, status, &d)
 	if resp != nil {
-		from := e.ownAddr()
-		e.tapReply(e.tapAsk(client, from, req), client, &from, resp, outcome, d.Rule)
+		e.taps.answeredCall(e.taps.called(client, req), client, resp, outcome, d.Rule)
 	}
 	return resp
 }
-
-func (e *Engine) ownAddr() port.Addr { return port.Addr{LID: mad.LID(e.lid.Load()), QP: port.GSIQP} }
 
 // hit answers a screened request from what is held, or returns nil. It takes the lock itself.
 func (e *Engine) hit(client policy.Client, req mad.Message, status mad.Status, d *policy.Decision) (mad.Message, Outcome) {
 	if status != mad.StatusOK {
 		return nil, 0
 	}
-	now := e.now()
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	now := e.loop.Now()
+	e.loop.Lock()
+	defer e.loop.Unlock()
 	resp, outcome := e.lookup(nil, req, d, now)
 	if resp != nil {
 		e.count.answered(client, outcome)
@@ -83,8 +80,7 @@ func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, r
 	} else if int(client) >= clients || source > FromCache {
 		return nil, fmt.Errorf("unknown client %v or source %d", client, source)
 	}
-	from := e.ownAddr()
-	call := e.tapAsk(client, from, req)
+	call := e.taps.called(client, req)
 	var d policy.Decision
 	e.decide(&d, client, req)
 	switch {
@@ -95,15 +91,15 @@ func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, r
 		d.Action = policy.Refresh
 	}
 	if resp, outcome := e.hit(client, req, status, &d); resp != nil {
-		e.tapReply(call, client, &from, resp, outcome, d.Rule)
+		e.taps.answeredCall(call, client, resp, outcome, d.Rule)
 		return resp, nil
 	}
-	done := make(chan result, 1)
-	e.mu.Lock()
-	e.admit(&query{req: req, client: client, from: from, decision: d, refusal: status, heldOnly: source == FromCache, done: done, call: call})
-	e.mu.Unlock()
+	from := &caller{taps: &e.taps, kind: client, call: call, done: make(chan result, 1)}
+	e.loop.Lock()
+	e.admit(&query{from: from, req: req, decision: d, refusal: status, heldOnly: source == FromCache})
+	e.loop.Unlock()
 	select {
-	case r := <-done:
+	case r := <-from.done:
 		return r.resp, r.err
 	case <-ctx.Done():
 		return nil, context.Cause(ctx) // the query goes on, and its answer serves the next

@@ -7,6 +7,7 @@ import (
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 )
 
@@ -153,7 +154,7 @@ func TestEntriesInUseAreRefreshedAndOthersExpire(t *testing.T) {
 func TestAnIdleProxyCostsTheSANothing(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
 		for range 2 {
-			if cost := n.cost(func() { pass(time.Hour) }); cost != 0 || n.fabric.Stats().Subscriptions != 0 || !n.watch.idle {
+			if cost := n.cost(func() { pass(time.Hour) }); cost != 0 || n.fabric.Stats().Subscriptions != 0 || !n.portIdle() {
 				t.Errorf("idle: %d queries, %d subscriptions", cost, n.fabric.Stats().Subscriptions)
 			}
 			n.fabric.ReassignLIDs() // found when the next query comes
@@ -168,7 +169,7 @@ func TestAQuietEngineStopsPollingButReadsThePortBeforeItAnswers(t *testing.T) {
 	onFabric(t, setup{engine: func(c *Config) { c.Notices.Heartbeat = time.Hour }}, func(t *testing.T, n *node) {
 		req := n.path(plainMask, 1)
 		n.check(req)
-		pass(portQuiet + portPoll)
+		pass(fabric.PortQuiet + fabric.PortPoll)
 		n.fabric.Failover()
 		n.fabric.SetLink(slowLink, 1)
 		if cost := n.cost(func() { pass(time.Minute) }); cost != 0 {
@@ -181,12 +182,12 @@ func TestAQuietEngineStopsPollingButReadsThePortBeforeItAnswers(t *testing.T) {
 func TestAQuietEngineFindsANewSMByItsHeartbeat(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
 		n.check(n.path(plainMask, 1))
-		pass(portQuiet + portPoll)
+		pass(fabric.PortQuiet + fabric.PortPoll)
 		n.fabric.Failover()
 		pass(31 * time.Second)
-		n.locked(func() { // Status would read the port
-			if n.info.SMLID != n.fabric.LID(n.fabric.SM()) || n.lru.Len() != 0 {
-				t.Errorf("SM LID %d, %d entries", n.info.SMLID, n.lru.Len())
+		n.loop.Do(func() { // Status would read the port
+			if smLID := n.Engine.fabric.View().Port.SMLID; smLID != n.fabric.LID(n.fabric.SM()) || !n.store.Empty() {
+				t.Errorf("SM LID %d, and %+v", smLID, n.store.Usage(0))
 			}
 		})
 	})
@@ -328,8 +329,8 @@ func TestOverloadIsShedAndStarvesNobody(t *testing.T) {
 			t.Errorf("another client waited %v; drops %v, SA client %+v", time.Since(start), s.Drops, s.SA)
 		}
 		flood.Wait()
-		if n.pending.byClient != [clients]int{} || len(n.pending.mads) != 0 {
-			t.Errorf("still pending: %v", n.pending.byClient)
+		if left := n.waiting(); left != 0 {
+			t.Errorf("%d queries are still pending", left)
 		}
 	})
 }

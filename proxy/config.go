@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
@@ -98,4 +99,15 @@ func (c *Config) check() error {
 		return errors.New("the negative TTL and the time to serve stale entries must not be negative")
 	}
 	return nil
+}
+
+func (c *Config) limits() store.Limits {
+	return store.Limits{Entries: c.Cache.Entries, Bytes: c.Cache.Bytes}
+}
+
+func (c *Config) ttls() store.TTLs {
+	return store.TTLs{
+		Long: c.Cache.TTL, Short: c.Cache.UnsubscribedTTL, Negative: c.Cache.NegativeTTL, ServeStale: c.Cache.ServeStale,
+		LongTable: c.Replica.Sweep, ShortTable: c.Replica.UnsubscribedSweep,
+	}
 }

@@ -10,6 +10,11 @@ import (
 // ipoibMask is the component mask of IPoIB's lookups. No other known client sends it.
 const ipoibMask = mad.PathDGID | mad.PathSGID | mad.PathTClass | mad.PathNumbPath | mad.PathPKey
 
+// decide sets d, which must be zero. It runs the user's policy, so never under the lock.
+func (e *Engine) decide(d *policy.Decision, client policy.Client, req mad.Message) {
+	decide(d, *e.policy.Load(), policy.Query{Client: client, Port: e.name, Request: req})
+}
+
 // decide sets d, which must be zero, to what is done with q under p, which may be nil.
 // It reports whether that is not p's own action, because q is IPoIB's.
 func decide(d *policy.Decision, p policy.Policy, q policy.Query) (overruled bool) {

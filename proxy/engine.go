@@ -10,66 +10,49 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/internal/cache"
-	"github.com/saproxy/saproxy/proxy/internal/replica"
+	"github.com/saproxy/saproxy/proxy/internal/fabric"
+	"github.com/saproxy/saproxy/proxy/internal/fetch"
+	"github.com/saproxy/saproxy/proxy/internal/loop"
+	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/internal/subs"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
-const clients = int(policy.API) + 1
-
-// Each kind of client has the SA client's lane of its own number. These are the engine's.
-const (
-	laneControl = sa.Lane(clients) + iota // subscriptions, heartbeats, the QoS capability
-	laneRefresh
-	laneTables
-)
-
 // Engine serves one port. Its methods are safe for concurrent use.
 //
-// It has one lock, and one goroutine, which watches the port. All else happens in the
-// port's handlers, in the SA client's callbacks and on timers, none of which waits.
-// Unexported methods expect the lock to be held unless they take it themselves.
+// It only wires its parts together. They share one lock, that of the loop, and run in the
+// port's handlers, in the SA client's callbacks and on timers, none of which waits. One
+// goroutine watches the port. Unexported methods expect the lock unless they say otherwise.
 type Engine struct {
-	port  port.Port
-	name  string
-	cfg   Config
-	log   *slog.Logger
-	start time.Time
-	sa    *sa.Client
-	subs  *subs.Manager
-
+	port   port.Port
+	name   string
+	cfg    Config
 	policy atomic.Pointer[policy.Policy]
-	tap    atomic.Pointer[func(Event)]
-	calls  atomic.Uint32 // of Ask, while there is a tap
-	lid    atomic.Uint32 // for the tap, which runs without the lock
-	server agentSlot     // the SA's methods
-	buffer [mad.Size]byte
 
 	ctx    context.Context // ends with Close
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
+	// These parts need no lock, or have their own.
+	log     *loop.Log
+	taps    taps
+	sa      *sa.Client
+	subs    *subs.Manager
+	front   front
 	reports reportsClaim
-	watch   portWatch
 
-	mu      sync.Mutex
-	closed  bool
-	info    port.Info
-	budget  budget
-	lru     *cache.LRU
-	journal cache.Journal
-	flights map[cache.Key]*flight
+	loop    *loop.Loop
+	store   *store.Store
+	fabric  *fabric.Monitor
+	tables  *fetch.Fetcher
+	pinning loop.Timer // until the tables of ReplicaAlways are fetched
 	pending pendingQueries
-	writes  map[writer][]*query
-	replica replicaState
-	fabric  fabricState
-	beat    heartbeat
+	misses  misses
+	relay   relay
 	count   counters
 }
 
@@ -79,110 +62,107 @@ func New(p port.Port, cfg Config) (*Engine, error) {
 	if err := cfg.check(); err != nil {
 		return nil, err
 	}
-	if cfg.Logger == nil {
-		cfg.Logger = slog.New(slog.DiscardHandler)
-	}
-	e := &Engine{
-		port: p, name: p.Name(), cfg: cfg, log: cfg.Logger.With("port", p.Name()), start: time.Now(),
-		lru:     cache.NewLRU(cfg.Cache.Entries, cfg.Cache.Bytes),
-		flights: map[cache.Key]*flight{}, writes: map[writer][]*query{},
-		pending: pendingQueries{mads: map[sentMAD]struct{}{}},
-		replica: replicaState{tables: map[tableID]*table{}, trouble: map[mad.Attr]*trouble{}, demand: replica.NewDemand()},
-		watch:   portWatch{kick: make(chan struct{}, 1)},
-	}
-	e.SetPolicy(cfg.Policy)
 	info, err := p.Info()
 	if err != nil {
-		return nil, fmt.Errorf("read the state of %s: %w", e.name, err)
+		return nil, fmt.Errorf("read the state of %s: %w", p.Name(), err)
 	}
-	if e.sa, err = sa.New(tappedPort{p, e}, cfg.SA); err != nil {
+	e := &Engine{port: p, name: p.Name(), cfg: cfg, loop: loop.New()}
+	if e.sa, err = sa.New(tappedPort{p, &e.taps}, cfg.SA); err != nil {
 		return nil, err
 	}
-	e.subs = subs.New(subs.Config{
-		SA: e.sa, Lane: laneControl, Send: e.sendReport, All: cfg.Notices.SubscribeAll,
-		Changed: func() { e.locked(e.noteSubscriptions) },
-	})
-	e.ctx, e.cancel = context.WithCancel(context.Background())
-	if err := e.claimSA(info); err != nil {
+	e.wire()
+	if err := e.front.claim(info); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
-	e.claimReports()
-	e.locked(func() {
-		e.setInfo(info, nil)
+	e.reports.claim()
+	e.loop.Do(func() {
+		e.fabric.SetPort(info)
 		if cfg.Replica.Mode == ReplicaAlways {
-			e.wake()
+			e.fabric.Wake()
 		}
 	})
-	e.tasks.Go(e.watchPort)
+	e.tasks.Go(func() { e.fabric.Port.Run(e.ctx, e.reports.reclaim) })
 	return e, nil
+}
+
+// wire makes the parts. It needs no lock.
+func (e *Engine) wire() {
+	cfg, logger := &e.cfg, e.cfg.Logger
+	if logger == nil {
+		logger = slog.New(slog.DiscardHandler)
+	}
+	e.log = loop.NewLog(logger.With("port", e.name))
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.SetPolicy(cfg.Policy)
+	e.front.e, e.reports.e = e, e
+	e.subs = subs.New(subs.Config{
+		SA: e.sa, Lane: loop.LaneControl, Send: e.front.sendReport, All: cfg.Notices.SubscribeAll,
+		Changed: func() { e.loop.Do(e.fabric.FollowSubscriptions) },
+	})
+	upstream := loop.SA{Loop: e.loop, Client: e.sa}
+	e.store = store.New(cfg.limits(), cfg.ttls())
+	e.fabric = fabric.New(
+		fabric.Config{Heartbeat: cfg.Notices.Heartbeat, ServeStale: cfg.Cache.ServeStale, LinkChanges: cfg.Notices.LinkChanges},
+		keeper{e}, e.port, upstream, e.subs, e.log)
+	e.tables = fetch.New(upstream, e.store, e.fabric, e.log)
+	e.pending.mads = map[sentMAD]*query{}
+	e.misses = misses{e: e, sa: upstream, flights: map[cache.Key]*flight{}}
+	e.relay = relay{e: e, sa: upstream, writes: map[writer][]*query{}}
 }
 
 // Close withdraws the subscriptions, fails the queries under way and gives the methods
 // up. It leaves the port open.
 func (e *Engine) Close() error {
 	first := false
-	e.locked(func() {
-		first, e.closed = true, true
-		e.sleep()
-		e.beat.timer.stop()
-		e.watch.gate.open()
+	e.loop.Do(func() {
+		first = true
+		e.fabric.Stop()
+		for _, q := range e.pending.all() {
+			e.fail(q, port.ErrClosed)
+		}
+		e.loop.Close()
 	})
 	if !first {
 		return nil
 	}
 	e.cancel()
 	e.tasks.Wait()
-	err := errors.Join(e.server.close(), e.dropReports())
+	err := errors.Join(e.front.agent.close(), e.reports.release())
 	e.subs.Close()
-	return errors.Join(err, e.sa.Close())
+	err = errors.Join(err, e.sa.Close())
+	e.log.Flush()
+	return err
 }
 
 // SetPolicy replaces the policy for all later queries. Nil caches whatever can be cached.
-func (e *Engine) SetPolicy(p policy.Policy) {
-	if p == nil {
-		e.policy.Store(nil)
-		return
-	}
-	e.policy.Store(&p)
-}
+func (e *Engine) SetPolicy(p policy.Policy) { e.policy.Store(&p) }
 
-// decide needs no lock.
-func (e *Engine) decide(d *policy.Decision, client policy.Client, req mad.Message) {
-	var p policy.Policy
-	if held := e.policy.Load(); held != nil {
-		p = *held
-	}
-	decide(d, p, policy.Query{Client: client, Port: e.name, Request: req})
-}
-
-func (e *Engine) now() cache.Time { return time.Since(e.start) }
-
-// locked runs f under the lock, unless the engine is closed.
-func (e *Engine) locked(f func()) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if !e.closed {
-		f()
+// await runs start under the lock, and waits without it until done has been called, once.
+func (e *Engine) await(ctx context.Context, start func(done func(error))) error {
+	result := make(chan error, 1)
+	e.loop.Do(func() { start(func(err error) { result <- err }) })
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-e.ctx.Done():
+		return port.ErrClosed
 	}
 }
 
-// agentSlot holds an agent that its handler may need before Register has returned, and
-// after Close has begun.
-type agentSlot struct{ atomic.Pointer[port.Agent] }
-
-func (s *agentSlot) held() bool { return s.Load() != nil }
-
-func (s *agentSlot) send(m mad.Message, to *port.Addr, timeout time.Duration) error {
-	if a := s.Load(); a != nil {
-		return (*a).Send(m, *to, timeout)
+// awaitPort returns the port's state once that is up to date. It takes the lock itself.
+func (e *Engine) awaitPort(ctx context.Context) (port.Info, error) {
+	var info port.Info
+	err := e.await(ctx, func(done func(error)) {
+		e.fabric.Port.Use(e.loop.Now())
+		e.fabric.Port.WhenRead(func() {
+			info = e.fabric.View().Port
+			done(nil)
+		})
+	})
+	if err != nil {
+		return port.Info{}, err
 	}
-	return port.ErrClosed
-}
-
-// close waits for the handler, so the caller must not hold the engine's lock.
-func (s *agentSlot) close() error {
-	if a := s.Swap(nil); a != nil {
-		return (*a).Close()
-	}
-	return nil
+	return info, nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/internal/cache"
+	"github.com/saproxy/saproxy/proxy/internal/store"
 )
 
 // Entry describes something held: an answer in the LRU, or a table of the replica.
@@ -25,43 +26,40 @@ type Entry struct {
 
 // Entries lists the tables, then the LRU from its most recently used entry on.
 func (e *Engine) Entries() []Entry {
-	entries, held, ttls := e.snapshot()
-	now := e.now()
-	for i, entry := range slices.Backward(held) {
-		out := Entry{
-			Source: "lru", Attr: mad.AttrPathRecord, Method: entry.Key.Method(), Mask: entry.Key.Mask(),
-			Query: new(entry.Key.Path()), Status: entry.Status, Records: entry.Len(),
-			Age: (now - entry.Fetched).Seconds(), TTL: ttls[i].Seconds(), Hits: entry.Hits,
-		}
-		if out.Records > 0 {
-			out.Path = new(entry.Path(0))
-		}
-		entries = append(entries, out)
+	e.loop.Lock()
+	tables, held := e.store.Snapshot()
+	e.loop.Unlock()
+	now := e.loop.Now()
+	var entries []Entry
+	for i := range tables {
+		entries = append(entries, describeTable(&tables[i], now))
+	}
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(cmp.Compare(a.Attr, b.Attr), cmp.Compare(a.Mask, b.Mask)) })
+	for i := range slices.Backward(held) {
+		entries = append(entries, describeEntry(&held[i], now))
 	}
 	return entries
 }
 
-// snapshot takes the lock itself, and does as little as it can under it.
-func (e *Engine) snapshot() (tables []Entry, held []cache.Entry, ttls []cache.Time) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for _, t := range e.replica.tables {
-		if t.paths == nil && t.directory == nil {
-			continue
-		}
-		out := Entry{
-			Source: "replica", Attr: t.id.attr, Method: mad.GetTable, Records: t.records(),
-			Age: (e.now() - t.stamp.At).Seconds(), TTL: e.tableTTL(t, 0).Seconds(), Hits: t.hits,
-		}
-		if key := cache.Key(t.id.shape); t.paths != nil {
-			out.Method, out.Mask, out.Query = mad.Get, key.Mask(), new(key.Path())
-		}
-		tables = append(tables, out)
+func describeTable(t *store.HeldTable, now store.Time) Entry {
+	out := Entry{
+		Source: "replica", Attr: t.ID.Attr, Method: mad.GetTable, Records: t.Len(),
+		Age: (now - t.Stamp.At).Seconds(), TTL: t.Lifetime.Seconds(), Hits: t.Hits,
 	}
-	slices.SortFunc(tables, func(a, b Entry) int { return cmp.Or(cmp.Compare(a.Attr, b.Attr), cmp.Compare(a.Mask, b.Mask)) })
-	held, ttls = make([]cache.Entry, e.lru.Len()), make([]cache.Time, e.lru.Len())
-	for i, entry := range e.lru.Entries() {
-		held[i], ttls[i] = *entry, e.entryTTL(entry, entry.TTL)
+	if key := cache.Key(t.ID.Shape); t.Paths != nil {
+		out.Method, out.Mask, out.Query = mad.Get, key.Mask(), new(key.Path())
 	}
-	return tables, held, ttls
+	return out
+}
+
+func describeEntry(entry *store.HeldEntry, now store.Time) Entry {
+	out := Entry{
+		Source: "lru", Attr: mad.AttrPathRecord, Method: entry.Key.Method(), Mask: entry.Key.Mask(),
+		Query: new(entry.Key.Path()), Status: entry.Status, Records: entry.Len(),
+		Age: (now - entry.Fetched).Seconds(), TTL: entry.Lifetime.Seconds(), Hits: entry.Hits,
+	}
+	if out.Records > 0 {
+		out.Path = new(entry.Path(0))
+	}
+	return out
 }

@@ -218,3 +218,14 @@ var slowLink = sim.Link{MTU: 3}
 
 // realSA returns the address of the SA behind the engine.
 func (n *node) realSA() port.Addr { return port.Addr{LID: n.fabric.LID(n.fabric.SM()), QP: port.GSIQP} }
+
+func (n *node) portIdle() (idle bool) {
+	n.loop.Do(func() { idle = n.Engine.fabric.Port.Idle() })
+	return idle
+}
+
+// waiting returns how many queries the engine has yet to answer or give up.
+func (n *node) waiting() (queries int) {
+	n.loop.Do(func() { queries = max(len(n.pending.all()), len(n.pending.mads)) })
+	return queries
+}

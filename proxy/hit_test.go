@@ -43,8 +43,8 @@ func warmEngine(tb testing.TB, mode ReplicaMode, peers int) (*Engine, []port.Pac
 		}
 		packets = append(packets, port.Packet{Message: req, From: port.Addr{LID: f.LID(0), QP: port.GSIQP}})
 	}
-	s := &sink{Agent: *e.server.Load()}
-	e.server.Store(new(port.Agent(s)))
+	s := &sink{Agent: *e.front.agent.Load()}
+	e.front.agent.Store(new(port.Agent(s)))
 	return e, packets, s
 }
 
@@ -52,7 +52,7 @@ func TestAHitAllocatesNothing(t *testing.T) {
 	for _, mode := range []ReplicaMode{ReplicaOff, ReplicaAuto} {
 		e, packets, s := warmEngine(t, mode, 20)
 		e.SetPolicy(always(policy.Decision{Rule: "all"}))
-		if allocs := testing.AllocsPerRun(999, func() { e.serve(packets[19]) }); allocs != 0 || s.replies != 1000 {
+		if allocs := testing.AllocsPerRun(999, func() { e.front.serve(packets[19]) }); allocs != 0 || s.replies != 1000 {
 			t.Errorf("replica %s: %v allocations a hit, and %d replies", mode, allocs, s.replies)
 		}
 	}
@@ -80,7 +80,7 @@ func BenchmarkHitPath(b *testing.B) {
 				}
 				middle := time.Now()
 				for i := range packets {
-					e.serve(packets[i])
+					e.front.serve(packets[i])
 				}
 				bareTimes, hitTimes = append(bareTimes, middle.Sub(start)), append(hitTimes, time.Since(middle))
 			}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 )
 
@@ -195,7 +196,7 @@ func (m *model) change() {
 		if last := len(m.deadline) - 1; last >= 0 && now.Before(m.deadline[last].from.Add(modelBeat*5/2+modelRetries)) {
 			m.deadline = m.deadline[:last]
 		} else {
-			m.deadline = append(m.deadline, deadline{change: now, from: now.Add(modelSweep + portPoll + time.Millisecond)})
+			m.deadline = append(m.deadline, deadline{change: now, from: now.Add(modelSweep + fabric.PortPoll + time.Millisecond)})
 		}
 	case pick == 17:
 		f.RestartSM(false)

@@ -61,33 +61,15 @@ const (
 
 var dropNames = [...]string{"malformed", "unsupported", "stranger", "retransmission", "overload", "forged_report", "send_failed"}
 
-// cause is why something held was dropped. The names are keys of Status.Invalidations.
-type cause uint8
-
-const (
-	causePortUp cause = iota
-	causePortDown
-	causePortChanged
-	causePortState
-	causeSMRestart
-	causeQoS
-	causeDifference
-	causeSubscribed
-	causeService
-	causeManual
-)
-
-var causeNames = [...]string{
-	"port_up", "port_down", "port_changed", "port_state", "sm_restart", "qos", "difference", "subscribed", "service", "manual",
-}
+// clients is the number of kinds of client.
+const clients = int(policy.API) + 1
 
 type counters struct {
 	drops [len(dropNames)]atomic.Uint64 // these need no lock
 
-	queries       [clients][len(outcomeNames)]uint64
-	failedMisses  uint64
-	invalidations [len(causeNames)]uint64
-	notices       uint64
+	queries      [clients][len(outcomeNames)]uint64
+	failedMisses uint64
+	notices      uint64
 }
 
 func (c *counters) drop(why drop) { c.drops[why].Add(1) }

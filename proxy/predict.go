@@ -9,8 +9,10 @@ import (
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/internal/cache"
+	"github.com/saproxy/saproxy/proxy/internal/fabric"
+	"github.com/saproxy/saproxy/proxy/internal/fetch"
 	"github.com/saproxy/saproxy/proxy/internal/replica"
-	"github.com/saproxy/saproxy/proxy/port"
+	"github.com/saproxy/saproxy/proxy/internal/store"
 )
 
 const (
@@ -19,29 +21,35 @@ const (
 )
 
 // Predictor estimates the hits that a configuration would have had on recorded traffic.
-// It uses the engine's policy, keys, LRU and choice of tables. It takes the proxy to be
-// subscribed, QoS to be off until a recorded ClassPortInfo says otherwise, and tables to
-// arrive at once. It is not safe for concurrent use.
+// It runs the engine's own policy, store and choice of tables. It takes the proxy to be
+// subscribed, QoS to be off until a recorded ClassPortInfo says otherwise, and tables,
+// sweeps and refreshes to arrive at once. It is not safe for concurrent use.
 type Predictor struct {
 	cfg           Config
 	start         time.Time
-	qos           qosMode
-	budget        budget
+	view          store.View
+	budget        fabric.Budget
 	ports         *simplelru.LRU[string, *predictedPort]
 	queries, hits uint64
 }
 
 type predictedPort struct {
-	lru    *cache.LRU
-	demand *replica.Demand
-	tables *simplelru.LRU[cache.Shape, cache.Time] // by when they were last used
-	open   *simplelru.LRU[uint32, cache.Key]
+	store  *store.Store
+	demand *fetch.Demand
+	open   *simplelru.LRU[uint32, openQuestion] // by TID
+	tidied store.Time
+}
+
+type openQuestion struct {
+	store.Question
+	stamp cache.Stamp
 }
 
 // NewPredictor returns a predictor that has seen nothing.
 func NewPredictor(cfg Config) *Predictor {
+	cfg.Cache.Entries = max(1, cfg.Cache.Entries)
 	ports, _ := simplelru.NewLRU[string, *predictedPort](maxPredictedPorts, nil)
-	return &Predictor{cfg: cfg, qos: qosOff, ports: ports}
+	return &Predictor{cfg: cfg, view: store.View{QoS: store.QoSOff, Subscribed: true}, ports: ports}
 }
 
 // Result returns how many requests were seen, and how many would not have reached the SA.
@@ -56,80 +64,115 @@ func (p *Predictor) Observe(at time.Time, portName string, client policy.Client,
 	if p.start.IsZero() {
 		p.start = at
 	}
-	pp, ok := p.ports.Get(portName)
-	if !ok {
-		pp = &predictedPort{lru: cache.NewLRU(max(1, p.cfg.Cache.Entries), p.cfg.Cache.Bytes), demand: replica.NewDemand()}
-		pp.tables, _ = simplelru.NewLRU[cache.Shape, cache.Time](maxTables, nil)
-		pp.open, _ = simplelru.NewLRU[uint32, cache.Key](maxPredictedOpen, nil)
-		p.ports.Add(portName, pp)
-	}
-	switch now := at.Sub(p.start); {
+	pp, now := p.port(portName), at.Sub(p.start)
+	pp.catchUp(now)
+	switch {
 	case m.Method() == mad.Report:
-		n, _ := mad.ParseNotice(m.Data())
-		if gid, ok := n.Subject(); ok && n.Trap <= mad.TrapPortDown {
-			pp.lru.Invalidate(gid.GUID(), cache.Arrived)
+		notice, _ := mad.ParseNotice(m.Data())
+		if change, ok := fabric.ChangeOf(notice); ok {
+			pp.store.Apply(change, now)
 		}
 	case m.Method().IsResponse():
-		p.response(pp, m, now)
+		p.response(pp, m)
 	default:
 		var d policy.Decision
 		decide(&d, p.cfg.Policy, policy.Query{Client: client, Port: portName, Request: m})
-		if p.queries++; p.request(pp, m, &d, now) {
+		p.queries++
+		if p.request(pp, m, &d, now) {
 			p.hits++
 		}
 	}
 }
 
-func (p *Predictor) request(pp *predictedPort, req mad.Message, d *policy.Decision, now cache.Time) (hit bool) {
-	var pl plan
-	if d.Action != policy.Cache && d.Action != policy.Refresh || !pl.set(req, d, p.qos, 0) {
+func (p *Predictor) port(name string) *predictedPort {
+	pp, ok := p.ports.Get(name)
+	if !ok {
+		pp = &predictedPort{store: store.New(p.cfg.limits(), p.cfg.ttls()), demand: fetch.NewDemand()}
+		pp.open, _ = simplelru.NewLRU[uint32, openQuestion](maxPredictedOpen, nil)
+		p.ports.Add(name, pp)
+	}
+	pp.store.SetView(p.view)
+	return pp
+}
+
+// catchUp does the refreshes and sweeps that the engine's timers would have done by now.
+func (pp *predictedPort) catchUp(now store.Time) {
+	s := pp.store
+	for step := max(time.Second, s.TTL(0)/8); pp.tidied+step <= now && !s.Empty(); {
+		pp.tidied += step
+		for _, question := range s.Tidy(pp.tidied) {
+			s.Confirm(&question.Key, pp.tidied)
+		}
+		for t := range s.Tables() {
+			if ttl := s.TableTTL(t, 0); pp.tidied+step-t.Stamp.At >= ttl && fetch.InUse(t, ttl, pp.tidied) {
+				t.Stamp, t.Hits = s.Stamp(pp.tidied), 0
+			}
+		}
+	}
+	if s.Empty() {
+		pp.tidied = now
+	}
+}
+
+func (p *Predictor) request(pp *predictedPort, req mad.Message, d *policy.Decision, now store.Time) (hit bool) {
+	var plan store.Plan
+	if d.Action != policy.Cache && d.Action != policy.Refresh || !pp.store.Plan(&plan, req, d) {
 		return false
 	}
-	ttl := cmp.Or(d.TTL, p.cfg.Cache.TTL)
 	if d.Action == policy.Cache {
-		if entry := pp.lru.Get(&pl.key); entry != nil {
-			age := now - entry.Fetched
-			if entry.Negative() {
-				ttl = min(ttl, p.cfg.Cache.NegativeTTL)
-			} else if entry.Hits > 0 && age >= ttl-ttl/4 && age < 2*ttl-ttl/4 { // it was refreshed
-				entry.Fetched, entry.Hits = entry.Fetched+ttl-ttl/4, 0
-			}
-			if now-entry.Fetched < ttl {
-				entry.Hits++
-				return true
-			}
+		var buffer [mad.Size]byte
+		resp, held := pp.store.Lookup(buffer[:0], req, d, now)
+		if held.Renew != nil {
+			pp.store.Confirm(&plan.Key, now)
 		}
-		if shape, ok := pl.key.Shape(); ok && p.cfg.Replica.Mode != ReplicaOff {
-			used, held := pp.tables.Get(shape)
-			if held && now-used < min(ttl, p.cfg.Replica.Sweep) || pp.demand.Miss(&shape, &pl.key, p.budget.ports, now, ttl) {
-				pp.demand.Take(&shape)
-				pp.tables.Add(shape, now)
-				return true
-			}
+		if resp != nil || p.tableAnswers(pp, &plan.Key, d.TTL, now) {
+			return true
 		}
 	}
-	pp.open.Add(uint32(req.TID()), pl.key)
+	pp.open.Add(uint32(req.TID()), openQuestion{store.Question{Key: plan.Key, Asked: plan.Key.Class(), TTL: d.TTL}, pp.store.Stamp(now)})
 	return false
 }
 
-func (p *Predictor) response(pp *predictedPort, resp mad.Message, now cache.Time) {
-	if resp.Attr() == mad.AttrClassPortInfo && resp.Status() == mad.StatusOK {
-		if info, err := mad.ParseClassPortInfo(resp.Data()); err == nil && info.QoS() {
-			p.qos = qosOn
-		} else if err == nil {
-			p.qos = qosOff
-		}
+// tableAnswers reports whether a miss would have been answered by a table. A recording
+// lacks the tables' records, so the store holds empty ones in their place.
+func (p *Predictor) tableAnswers(pp *predictedPort, key *cache.Key, rule time.Duration, now store.Time) bool {
+	shape, ok := key.Shape()
+	if !ok || p.cfg.Replica.Mode == ReplicaOff {
+		return false
 	}
-	key, ok := pp.open.Peek(uint32(resp.TID()))
+	s, id := pp.store, store.TableID{Attr: mad.AttrPathRecord, Shape: shape}
+	t := s.Table(id)
+	if t == nil || now-t.Stamp.At >= s.TableTTL(t, rule) {
+		if !pp.demand.Miss(&shape, key, p.budget.TablePrice(), now, s.TTL(rule)) {
+			return false
+		}
+		pp.demand.Take(&shape)
+		t = &store.Table{ID: id, Paths: new(replica.Paths), Stamp: s.Stamp(now)}
+		s.Install(t)
+	}
+	t.Use(now)
+	return true
+}
+
+func (p *Predictor) response(pp *predictedPort, resp mad.Message) {
+	if resp.Attr() == mad.AttrClassPortInfo {
+		p.view.QoS = cmp.Or(fabric.QoSModeOf(resp), p.view.QoS)
+	}
+	open, ok := pp.open.Peek(uint32(resp.TID()))
 	if !ok || resp.Attr() != mad.AttrPathRecord {
 		return
 	}
 	pp.open.Remove(uint32(resp.TID()))
-	if a, exact := cache.NewAnswer(&key, resp); exact && a.Keepable(&key) {
-		local := port.Info{GID: key.Path().SGID, LID: key.Path().SLID}
-		if !a.Negative() {
-			p.budget.saw(a.Path(0).DLID, 0)
-		}
-		pp.lru.Add(&cache.Entry{Answer: a, Key: key, Scope: cache.ScopeOf(&key, &a, &local), Fetched: now})
+	// A recording does not say which port is the local one, so the query's source is taken for it.
+	view, source := p.view, open.Key.Path()
+	view.Port.GID, view.Port.LID = source.SGID, source.SLID
+	pp.store.SetView(view)
+	v := pp.store.Judge(&open.Question, open.stamp, resp, false)
+	if !v.Sound {
+		return
 	}
+	if !v.Answer.Negative() {
+		p.budget.Saw(v.Answer.Path(0).DLID, 0)
+	}
+	pp.store.Keep(&open.Question, open.stamp.At, &v)
 }

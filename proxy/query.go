@@ -2,167 +2,181 @@ package proxy
 
 import (
 	"bytes"
+	"container/list"
 	"errors"
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/internal/cache"
+	"github.com/saproxy/saproxy/proxy/internal/loop"
+	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
-const (
-	maxPending      = 4096            // queries of one kind of client that wait for an answer
-	maxPendingBytes = port.MaxMessage // in requests longer than a MAD
-)
-
 // query is a request that could not be answered at once.
 type query struct {
-	call     uint32 // see Event.Call
+	from     origin
 	req      mad.Message
-	client   policy.Client
-	from     port.Addr
 	decision policy.Decision
-	refusal  mad.Status    // if its headers have earned one
-	heldOnly bool          // never ask the SA
-	done     chan<- result // nil for a MAD, whose response goes to the port
+	refusal  mad.Status // if its headers have earned one
+	heldOnly bool       // never ask the SA
 
-	id      sentMAD
+	pending *list.Element // nil once it has ended
 	arrived cache.Stamp
-	plan    plan // once it has missed
+	plan    store.Plan // once it has missed
 	missed  bool
+	timer   loop.Timer // ends its present wait
 	// It waits for each of these once at most.
 	waitedToWake, waitedForTable bool
 }
 
-type result struct {
-	resp mad.Message
-	err  error
-}
+func (q *query) ended() bool { return q.pending == nil }
 
-// sentMAD recognizes a client's retransmission. The TID is not enough: some clients use
-// one for all their queries.
-type sentMAD struct {
-	lid mad.LID
-	qp  mad.QPN
-	mad string
-}
-
-type pendingQueries struct {
-	byClient [clients]int
-	bytes    int
-	mads     map[sentMAD]struct{}
-}
-
-func (p *pendingQueries) add(q *query, n int) {
-	p.byClient[q.client] += n
-	if len(q.req) > mad.Size {
-		p.bytes += n * len(q.req)
+// lookup answers req from what is held and fresh, or returns nil.
+func (e *Engine) lookup(dst []byte, req mad.Message, d *policy.Decision, now loop.Time) (mad.Message, Outcome) {
+	if d.Action != policy.Cache || !e.fabric.Port.Use(now) {
+		return nil, 0
 	}
+	resp, hit := e.store.Lookup(dst, req, d, now)
+	if hit.Table != nil {
+		e.tables.Used(hit.Table)
+		return resp, OutcomeReplica
+	}
+	if hit.Renew != nil {
+		e.misses.renew(store.QuestionOf(hit.Renew))
+	}
+	return resp, OutcomeHit
 }
 
 // admit takes q in, unless it is a copy of one that waits already, or one too many.
 func (e *Engine) admit(q *query) {
-	p := &e.pending
-	if q.done == nil {
-		q.id = sentMAD{q.from.LID, q.from.QP, string(q.req[:min(len(q.req), mad.Size)])}
-		if _, again := p.mads[q.id]; again {
-			e.count.drop(dropRetransmission)
-			return
-		}
-		p.mads[q.id] = struct{}{}
-	}
-	p.add(q, 1)
-	if p.byClient[q.client] > maxPending || len(q.req) > mad.Size && p.bytes > maxPendingBytes {
-		e.fail(q, sa.ErrOverload)
+	if e.pending.original(q) != nil {
+		e.count.drop(dropRetransmission)
 		return
 	}
-	q.req, q.arrived = bytes.Clone(q.req), e.journal.Stamp(e.now())
-	e.dispatch(q)
+	fits := e.pending.add(q)
+	switch {
+	case e.loop.Closed():
+		e.fail(q, port.ErrClosed)
+	case !fits:
+		e.fail(q, sa.ErrOverload)
+	default:
+		q.req, q.arrived = bytes.Clone(q.req), e.store.Stamp(e.loop.Now())
+		e.dispatch(q)
+	}
 }
 
 // dispatch takes q as far as it can go now. After any wait it starts here again, since
 // what is held, and even its key, may have changed meanwhile.
 func (e *Engine) dispatch(q *query) {
-	if e.closed {
-		e.fail(q, port.ErrClosed)
+	if q.ended() {
 		return
 	}
-	if !e.usePort(e.now()) {
-		e.whenPortRead(func() { e.dispatch(q) })
+	if !e.fabric.Port.Use(e.loop.Now()) {
+		e.fabric.Port.WhenRead(func() { e.dispatch(q) })
 		return
 	}
-	// The SA judges partitions by the sender, and would take a stranger for this port.
-	local := q.done != nil || e.info.Owns(q.from.LID)
-	d := &q.decision
+	d, where := &q.decision, q.from.place(&e.fabric.View().Port)
 	switch {
-	case !local && !e.cfg.Remote:
-		e.release(q)
+	case where == stranger && !e.cfg.Remote:
+		e.pending.remove(q)
 		e.count.drop(dropStranger)
-		return
 	case q.refusal != mad.StatusOK:
 		e.count.drop(dropUnsupported)
-		e.finish(q, q.req.AppendError(nil, q.refusal), OutcomeDenied)
-		return
-	case d.Action != policy.Deny && e.inform(q, local):
-		return
-	case d.Action == policy.Deny || !local && isWrite(q.req):
-		e.finish(q, q.req.AppendError(nil, mad.StatusDenied), OutcomeDenied)
-		return
+		e.refuse(q, q.refusal)
+	case d.Action == policy.Deny:
+		e.refuse(q, mad.StatusDenied)
+	case isSubscription(q.req) && e.inform(q, where):
+	case where == stranger && isWrite(q.req):
+		e.refuse(q, mad.StatusDenied)
+	case where == sibling:
+		e.relay.start(q)
+	default:
+		e.answer(q)
 	}
-	if resp, outcome := e.lookup(nil, q.req, d, e.now()); resp != nil {
-		e.finish(q, resp, outcome)
-		return
-	}
+}
+
+// answer serves q from what is held, or else has the SA asked.
+func (e *Engine) answer(q *query) {
+	resp, outcome := e.lookup(nil, q.req, &q.decision, e.loop.Now())
 	switch {
+	case resp != nil:
+		e.finish(q, sa.Reply{Message: resp}, outcome)
 	case q.heldOnly:
 		e.fail(q, ErrNotHeld)
-	case d.Action == policy.Forward || !q.plan.set(q.req, d, e.fabric.qos, e.info.LMC):
-		e.relay(q, local)
+	case q.decision.Action == policy.Forward || !e.store.Plan(&q.plan, q.req, &q.decision):
+		e.relay.start(q)
 	default:
-		e.miss(q)
+		e.misses.start(q)
 	}
 }
 
-func (e *Engine) release(q *query) {
-	e.pending.add(q, -1)
-	delete(e.pending.mads, q.id)
+func isSubscription(req mad.Message) bool {
+	return req.Attr() == mad.AttrInformInfo && req.Method() == mad.Set
 }
 
-// finish answers q. A caller of Ask gets to keep resp.
-func (e *Engine) finish(q *query, resp mad.Message, outcome Outcome) {
-	e.finishWith(q, sa.Reply{Message: resp}, outcome)
+// inform hands a client's Set(InformInfo) to the subscription manager, and reports whether
+// it is dealt with. Relayed, it would subscribe the proxy's address, not the client's.
+func (e *Engine) inform(q *query, where place) bool {
+	from, ok := q.from.sender()
+	if !ok {
+		// The Reports would come to the engine, and go on doing so after Close. Watch is the way.
+		if e.cfg.Notices.Reports {
+			e.refuse(q, mad.StatusDenied)
+		}
+		return e.cfg.Notices.Reports
+	}
+	resp, later := e.subs.Inform(q.req, from, where == local, func(resp mad.Message) {
+		e.loop.Do(func() {
+			if resp == nil {
+				e.fail(q, sa.ErrTimeout)
+			} else {
+				e.finish(q, sa.Reply{Message: resp}, OutcomeSubscription)
+			}
+		})
+	})
+	if resp != nil {
+		e.finish(q, sa.Reply{Message: resp}, OutcomeSubscription)
+	} else if !later {
+		return false
+	}
+	e.fabric.Subscribed()
+	return true
 }
 
-// finishWith is finish for a response that may be cut.
-func (e *Engine) finishWith(q *query, r sa.Reply, outcome Outcome) {
-	e.release(q)
-	e.count.answered(q.client, outcome)
-	if q.done == nil {
-		e.reply(r.Message, &q.from, outcome, q.decision.Rule)
+func (e *Engine) refuse(q *query, status mad.Status) {
+	e.finish(q, sa.Reply{Message: q.req.AppendError(nil, status)}, OutcomeDenied)
+}
+
+// finish answers q, unless it has ended. The message must be q's own.
+func (e *Engine) finish(q *query, r sa.Reply, outcome Outcome) {
+	if q.ended() {
 		return
 	}
-	e.tapReply(q.call, q.client, &q.from, r.Message, outcome, q.decision.Rule)
-	res := result{resp: r.Message}
-	if r.Cut {
-		res.err = sa.ErrCut
-	}
-	q.done <- res
+	e.end(q, outcome)
+	q.from.reply(r, outcome, q.decision.Rule)
 }
 
-// fail ends q without a response: a client of the port gets the SA's silence.
+// fail ends q without a response, unless it has ended.
 func (e *Engine) fail(q *query, err error) {
-	e.release(q)
+	if q.ended() {
+		return
+	}
 	outcome := OutcomeUnanswered
 	if errors.Is(err, sa.ErrOverload) {
 		outcome = OutcomeShed
 		e.count.drop(dropOverload)
 	}
-	e.count.queries[q.client][outcome]++
 	if q.missed {
 		e.count.failedMisses++
 	}
-	if q.done != nil {
-		q.done <- result{err: err}
-	}
+	e.end(q, outcome)
+	q.from.fail(err)
+}
+
+func (e *Engine) end(q *query, outcome Outcome) {
+	e.pending.remove(q)
+	q.timer.Stop()
+	e.count.answered(q.from.client(), outcome)
 }

@@ -372,7 +372,7 @@ func TestBadMADsAreCountedOrRefused(t *testing.T) {
 		})
 		edited := func(at int, v byte) mad.Message { m := n.path(plainMask, 1); m[at] = v; return m }
 		for _, m := range []mad.Message{nil, n.path(plainMask, 1)[:30], n.path(plainMask, 1)[:100], edited(1, 4), edited(2, 9), edited(0, 2), edited(3, 0x33)} {
-			n.serve(port.Packet{Message: m, From: port.Addr{LID: n.fabric.LID(0), QP: 5}})
+			n.front.serve(port.Packet{Message: m, From: port.Addr{LID: n.fabric.LID(0), QP: 5}})
 		}
 		want := []mad.Status{mad.StatusBadVersion, mad.StatusBadVersion, mad.StatusUnsupportedMethod}
 		if d := n.Status().Drops; d["malformed"] != 4 || d["unsupported"] != 3 || !slices.Equal(statuses, want) {

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/internal/loop"
+	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
@@ -11,6 +13,13 @@ import (
 // maxWriteWait is how long a Set or Delete may wait for those before it. After that its
 // client has given up, and may not want it any more.
 const maxWriteWait = 5 * time.Second
+
+// relay passes queries to the SA untouched, and the responses back.
+type relay struct {
+	e      *Engine
+	sa     loop.SA
+	writes map[writer][]*query
+}
 
 // writer is a client whose Sets and Deletes go to the SA one at a time, so that a retry
 // cannot reorder them. An SA ignores a wrong SM_Key, which must not hold the others up.
@@ -21,87 +30,66 @@ type writer struct {
 	smKey uint64
 }
 
-func writerOf(q *query) writer {
-	return writer{q.from.LID, q.from.QP, uint32(q.req.TID() >> 32), q.req.SMKey()}
-}
-
 func isWrite(req mad.Message) bool { return req.Method() == mad.Set || req.Method() == mad.Delete }
 
-// relay passes q to the SA untouched, and the response back.
-func (e *Engine) relay(q *query, local bool) {
-	if isWrite(q.req) {
-		w := writerOf(q)
-		if e.writes[w] = append(e.writes[w], q); len(e.writes[w]) == 1 {
-			e.relayWrites(w)
-		}
-	} else if err := e.forward(q, local, func() {}); err != nil {
-		e.fail(q, err)
+func (r *relay) start(q *query) {
+	if !isWrite(q.req) {
+		r.forward(q, func() {})
+		return
+	}
+	from, _ := q.from.sender()
+	w := writer{from.LID, from.QP, uint32(q.req.TID() >> 32), q.req.SMKey()}
+	r.writes[w] = append(r.writes[w], q)
+	if len(r.writes[w]) == 1 {
+		r.forwardNextWrite(w)
 	}
 }
 
-// relayWrites sends the first of a client's writes that is still wanted.
-func (e *Engine) relayWrites(w writer) {
-	for ; len(e.writes[w]) > 0; e.writes[w] = e.writes[w][1:] {
-		q, err := e.writes[w][0], sa.ErrTimeout
-		if e.now()-q.arrived.At < maxWriteWait {
-			e.noteWrite(q.req)
-			err = e.forward(q, true, func() {
-				e.noteWrite(q.req)
-				e.writes[w] = e.writes[w][1:]
-				e.relayWrites(w)
-			})
+// forwardNextWrite sends the first of a client's writes that is still wanted.
+func (r *relay) forwardNextWrite(w writer) {
+	for ; len(r.writes[w]) > 0; r.writes[w] = r.writes[w][1:] {
+		q := r.writes[w][0]
+		if r.e.loop.Now()-q.arrived.At >= maxWriteWait {
+			r.e.fail(q, sa.ErrTimeout)
+			continue
 		}
+		r.invalidateFor(q.req)
+		r.forward(q, func() {
+			r.invalidateFor(q.req)
+			r.writes[w] = r.writes[w][1:]
+			r.forwardNextWrite(w)
+		})
+		return
+	}
+	delete(r.writes, w)
+}
+
+// invalidateFor is called before and after a client's Set or Delete reaches the SA.
+func (r *relay) invalidateFor(write mad.Message) {
+	if write.Attr() == mad.AttrServiceRecord {
+		r.e.invalidate(store.Change{Kind: store.Services, Cause: store.CauseService})
+	}
+}
+
+// forward starts the exchange with the SA, and calls ended before q is answered.
+func (r *relay) forward(q *query, ended func()) {
+	e, o := r.e, sa.Options{Lane: loop.LaneOf(q.from.client())}
+	info := &e.fabric.View().Port
+	if from, ok := q.from.sender(); ok && q.from.place(info) == local {
+		o.Via = &port.Addr{SL: from.SL, PKeyIndex: from.PKeyIndex, PathBits: uint8(from.LID - info.LID)}
+	}
+	r.sa.AskAndDigest(new(loop.Call), q.req, o, func(reply sa.Reply, err error) func() {
 		if err == nil {
-			return
+			reply = readdress(reply, q.req)
 		}
-		e.fail(q, err)
-	}
-	delete(e.writes, w)
-}
-
-// forward starts the exchange with the SA. Unless it fails, it calls ended before q is answered.
-func (e *Engine) forward(q *query, local bool, ended func()) error {
-	o := sa.Options{Alone: true, Lane: sa.Lane(q.client)}
-	if local && q.done == nil {
-		o.Via = &port.Addr{SL: q.from.SL, PKeyIndex: q.from.PKeyIndex, PathBits: uint8(q.from.LID - e.info.LID)}
-	}
-	_, err := e.sa.Start(q.req, o, func(r sa.Reply, err error) {
-		if err == nil {
-			r = readdress(r, q.req) // a table may be large, so outside the lock
-		}
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		ended()
-		if err != nil { // no sign of an outage: an SA ignores what it dislikes
-			e.fail(q, err)
-			return
-		}
-		e.heard(0, nil)
-		e.finishWith(q, r, OutcomeForwarded)
-	})
-	return err
-}
-
-// inform hands a client's Set(InformInfo) to the subscription manager, and reports
-// whether that took it. Relayed, it would subscribe the proxy's address, not the client's.
-func (e *Engine) inform(q *query, local bool) bool {
-	if q.done != nil || q.req.Attr() != mad.AttrInformInfo || q.req.Method() != mad.Set {
-		return false
-	}
-	resp, later := e.subs.Inform(q.req, q.from, local, func(resp mad.Message) {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		if resp == nil {
-			e.fail(q, sa.ErrTimeout)
-		} else {
-			e.finish(q, resp, OutcomeSubscription)
+		return func() {
+			ended()
+			if err != nil { // no sign of an outage: an SA ignores what it dislikes
+				e.fail(q, err)
+				return
+			}
+			e.fabric.Heard(0, nil)
+			e.finish(q, reply, OutcomeForwarded)
 		}
 	})
-	if resp != nil {
-		e.finish(q, resp, OutcomeSubscription)
-	} else if !later {
-		return false
-	}
-	e.startHeartbeat()
-	return true
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/internal/fabric"
+	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
@@ -32,7 +34,7 @@ func TestAColdLaunchCostsAboutOneTable(t *testing.T) {
 		"from the top": func(n *node, reqs []mad.Message) { slices.Reverse(reqs); n.checkEach(reqs...) },
 	} {
 		onFabric(t, largeFabric(), func(t *testing.T, n *node) {
-			n.locked(func() { n.budget = budget{} }) // as if the SM had a low LID
+			n.loop.Do(func() { n.Engine.fabric.Budget = fabric.Budget{} }) // as if the SM had a low LID
 			reqs := append(n.paths(cmMask, 1, 2001), n.paths(cmMask, 1, 2001)...)
 			if cost := n.cost(func() { lookups(n, reqs) }); cost > 100 || n.Status().Tables != 1 {
 				t.Errorf("%s: %d transactions and %d tables", name, cost, n.Status().Tables)
@@ -44,7 +46,7 @@ func TestAColdLaunchCostsAboutOneTable(t *testing.T) {
 func TestASmallJobOnALargeFabricFetchesNoTable(t *testing.T) {
 	for _, first := range []int{1, 1000} {
 		onFabric(t, largeFabric(), func(t *testing.T, n *node) {
-			n.locked(func() { n.budget = budget{} }) // as if the SM had a low LID
+			n.loop.Do(func() { n.Engine.fabric.Budget = fabric.Budget{} }) // as if the SM had a low LID
 			n.checkAtOnce(n.paths(cmMask, first, first+16)...)
 			if records := n.fabric.Stats().Records; records > 30 {
 				t.Errorf("16 peers from %d on cost %d records", first, records)
@@ -186,12 +188,12 @@ func TestATableThatDisagreesWithGetsIsRejected(t *testing.T) {
 
 func TestShapesAreBounded(t *testing.T) {
 	onFabric(t, setup{before: func(f *sim.Fabric) { f.SetQoS(true) }}, func(t *testing.T, n *node) {
-		for id := range mad.ServiceID(2 * maxTables) {
+		for id := range mad.ServiceID(2 * store.MaxTables) {
 			for to := range 16 {
 				n.check(n.path(cmMask, to, service(id)))
 			}
 		}
-		if tables := n.Status().Tables; tables != maxTables {
+		if tables := n.Status().Tables; tables != store.MaxTables {
 			t.Errorf("%d tables", tables)
 		}
 	})

@@ -16,7 +16,9 @@ const (
 )
 
 // reportsClaim is the port's Report method, which only one program can hold.
+// Its methods take the locks themselves.
 type reportsClaim struct {
+	e     *Engine
 	agent agentSlot
 
 	mu      sync.Mutex // taken before the engine's lock
@@ -25,51 +27,51 @@ type reportsClaim struct {
 	lastTry time.Time
 }
 
-// claimReports takes the locks itself, as do all functions in this file.
-func (e *Engine) claimReports() {
-	c := &e.reports
+func (c *reportsClaim) claim() {
+	e := c.e
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !e.cfg.Notices.Reports || c.yields > 0 || c.agent.held() || e.ctx.Err() != nil {
 		return
 	}
-	agent, err := e.port.Register(e.receiveReport, mad.Report)
+	agent, err := e.port.Register(c.receive, mad.Report)
 	if err != nil && c.err == nil {
 		e.log.Warn(degradedReports, "error", err)
 	}
-	if c.err, c.lastTry = err, time.Now(); err == nil {
+	c.err, c.lastTry = err, time.Now()
+	if err == nil {
 		c.agent.Store(&agent)
 		e.subs.Enable(true)
 	}
 }
 
-// reclaimReports tries again, now and then, for a method that another program held.
-func (e *Engine) reclaimReports() {
-	c := &e.reports
+// reclaim tries again, now and then, for a method that another program held.
+func (c *reportsClaim) reclaim() {
 	if !c.mu.TryLock() {
 		return // it is being given up, which may take a while
 	}
 	due := c.err != nil && time.Since(c.lastTry) >= reclaimPeriod
 	c.mu.Unlock()
 	if due {
-		e.claimReports()
+		c.claim()
 	}
 }
 
-// dropReports withdraws the subscriptions, whose Reports would go to the method's next
+// release withdraws the subscriptions, whose Reports would go to the method's next
 // owner, and gives the method up.
-func (e *Engine) dropReports() error {
-	e.reports.mu.Lock()
-	defer e.reports.mu.Unlock()
+func (c *reportsClaim) release() error {
+	e := c.e
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	withdrawn := e.subs.Enable(false)
-	e.locked(e.noteSubscriptions)
+	e.loop.Do(e.fabric.FollowSubscriptions)
 	patience := time.NewTimer(withdrawPatience)
 	defer patience.Stop()
 	select {
 	case <-withdrawn:
 	case <-patience.C:
 	}
-	return e.reports.agent.close()
+	return c.agent.close()
 }
 
 // YieldReports gives the port's Report method up for a program that wants it, until
@@ -81,36 +83,36 @@ func (e *Engine) YieldReports() (restore func()) {
 		e.reports.yields += n
 	}
 	add(1)
-	if err := e.dropReports(); err != nil {
+	if err := e.reports.release(); err != nil {
 		e.log.Warn("cannot give the Report method up", "error", err)
 	}
 	return sync.OnceFunc(func() {
 		add(-1)
-		e.claimReports()
+		e.reports.claim()
 	})
 }
 
-func (e *Engine) receiveReport(p port.Packet) {
-	m := p.Message
-	e.tapSA(false, p.From, m)
+func (c *reportsClaim) receive(p port.Packet) {
+	e, m := c.e, p.Message
+	e.taps.upstream(false, p.From, m)
 	if m.Check() != nil || m.Method() != mad.Report || m.Attr() != mad.AttrNotice || len(m.Data()) < mad.NoticeSize {
 		e.count.drop(dropMalformed)
 		return
 	}
 	notice, _ := mad.ParseNotice(m.Data())
-	e.locked(func() {
-		if p.From.LID != e.info.SMLID {
+	e.loop.Do(func() {
+		if p.From.LID != e.fabric.View().Port.SMLID {
 			e.count.drop(dropForgedReport)
 			return
 		}
 		// A subscriber that asks again on hearing the news must not get the old path.
-		e.noteNotice(notice)
+		e.fabric.Notice(notice)
 		if e.subs.Report(m.TID(), notice) {
 			e.count.notices++
 		}
 		ack := m.AppendError(nil, mad.StatusOK)
-		e.tapSA(true, p.From, ack)
-		if e.reports.agent.send(ack, &p.From, 0) != nil {
+		e.taps.upstream(true, p.From, ack)
+		if c.agent.send(ack, &p.From, 0) != nil {
 			e.count.drop(dropSendFailed)
 		}
 	})
@@ -119,14 +121,14 @@ func (e *Engine) receiveReport(p port.Packet) {
 // Watch returns the fabric's generic notices, without the security traps. The channel is
 // closed when ctx ends, when the engine closes, and if the reader falls 256 notices behind.
 func (e *Engine) Watch(ctx context.Context) (<-chan mad.Notice, error) {
-	if err := e.awaitPort(ctx); err != nil {
+	if _, err := e.awaitPort(ctx); err != nil {
 		return nil, err
 	}
 	notices, ready, stop, err := e.subs.Watch()
 	if err != nil {
 		return nil, fmt.Errorf("watch %s: %w", e.name, err)
 	}
-	e.locked(e.startHeartbeat)
+	e.loop.Do(e.fabric.Subscribed)
 	context.AfterFunc(ctx, stop)
 	select {
 	case status := <-ready:

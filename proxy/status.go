@@ -1,19 +1,15 @@
 package proxy
 
 import (
-	"fmt"
-	"slices"
-
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
-	"github.com/saproxy/saproxy/proxy/port"
+	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
 const (
 	degradedAgent   = "an SM or another program holds the SA's methods on this port, so clients that send MADs are not served"
 	degradedReports = "another program holds Report on this port, so there is no subscription and the short TTL applies"
-	degradedSilent  = "the SA does not answer, so held paths are served past their TTL and misses fail"
 )
 
 // Status is an engine's state and counters.
@@ -62,30 +58,25 @@ type QueryCount struct {
 // Status returns the engine's state. It sends nothing to the SA.
 func (e *Engine) Status() Status {
 	idle := false
-	if e.locked(func() { idle = e.watch.idle }); idle {
-		e.readPort()
+	e.loop.Do(func() { idle = e.fabric.Port.Idle() })
+	if idle {
+		e.fabric.Port.Read()
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
+	e.loop.Lock()
+	defer e.loop.Unlock()
+	view, held := e.fabric.View(), e.store.Usage(e.loop.Now())
 	s := Status{
-		Name: e.name, State: e.info.State.String(), LID: e.info.LID, SMLID: e.info.SMLID, GID: e.info.GID,
-		Agent: e.server.held(), Reports: e.reports.agent.held(), Subscribed: e.fabric.subscribed,
-		QoS: e.fabric.qos.String(), SASilent: e.fabric.silent, Entries: e.lru.Len(), Bytes: e.lru.Bytes(),
+		Name: e.name, State: view.Port.State.String(), LID: view.Port.LID, SMLID: view.Port.SMLID, GID: view.Port.GID,
+		Agent: e.front.agent.held(), Reports: e.reports.agent.held(), Subscribed: view.Subscribed,
+		QoS: view.QoS.String(), SASilent: e.fabric.Silent(), Entries: held.Entries, Bytes: held.Bytes,
+		Tables: held.Tables, TablePaths: held.TablePaths, TableBytes: held.TableBytes, ReplicaAge: held.OldestTable.Seconds(),
 		Drops: map[string]uint64{}, Invalidations: map[string]uint64{}, Notices: e.count.notices,
 		SA: e.sa.Stats(), Degraded: e.degraded(),
 	}
 	s.Subscriptions, s.Subscribers, s.Drops["dead_subscriber"] = e.subs.Counts()
-	s.Drops["unclaimed"] = e.info.Dropped
-	for _, t := range e.replica.tables {
-		if t.paths == nil && t.directory == nil {
-			continue
-		}
-		s.Tables++
-		s.TableBytes += t.bytes()
-		s.ReplicaAge = max(s.ReplicaAge, (e.now() - t.stamp.At).Seconds())
-		if t.paths != nil {
-			s.TablePaths += t.paths.Len()
-		}
+	s.Drops["unclaimed"], s.Drops["log_line"] = view.Port.Dropped, e.log.Dropped()
+	for cause, n := range held.Invalidations {
+		s.Invalidations[store.Cause(cause).String()] = n
 	}
 	e.count.report(&s)
 	return s
@@ -108,33 +99,15 @@ func (c *counters) report(s *Status) {
 	for i, name := range dropNames {
 		s.Drops[name] = c.drops[i].Load()
 	}
-	for i, name := range causeNames {
-		s.Invalidations[name] = c.invalidations[i]
-	}
 }
 
 func (e *Engine) degraded() []string {
-	lines := []string{}
-	add := func(when bool, format string, args ...any) {
-		if when {
-			lines = append(lines, fmt.Sprintf(format, args...))
-		}
+	lines := append([]string{}, e.fabric.Degraded(e.reports.agent.held())...)
+	if e.cfg.Agent && !e.front.agent.held() {
+		lines = append(lines, degradedAgent)
 	}
-	f, active := &e.fabric, e.info.State == port.Active
-	add(e.watch.err != nil, "cannot read the port's state: %v", e.watch.err)
-	add(e.watch.err == nil && !active, "the port is %v, so it reaches no SA", e.info.State)
-	add(active && e.pointsAtItself(), "the port's SM LID is its own, so the SA is unknown: run saproxy unsteer")
-	add(e.cfg.Agent && !e.server.held(), degradedAgent)
-	add(e.cfg.Notices.Reports && !e.reports.agent.held(), degradedReports)
-	add(active && f.silent, degradedSilent)
-	if active && f.awake && !f.waking.pending() && !f.silent {
-		add(e.reports.agent.held() && !f.subscribed, "the SA has not accepted the subscription, so the short TTL applies")
-		add(f.qos == qosUnknown, "the SA has not said whether QoS is on, so each ServiceID has entries of its own")
+	if e.cfg.Notices.Reports && !e.reports.agent.held() {
+		lines = append(lines, degradedReports)
 	}
-	fixed := len(lines)
-	for attr, tr := range e.replica.trouble {
-		add(tr.err != nil, "no %v tables, so single queries do their work: %v", attr, tr.err)
-	}
-	slices.Sort(lines[fixed:])
-	return lines
+	return append(lines, e.tables.Degraded()...)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/subs"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/port/sim"
@@ -227,7 +228,7 @@ func TestYieldingReportsLetsALegacyProgramHaveThem(t *testing.T) {
 
 		restore() // too early: the program has not gone yet
 		legacy.agent.Close()
-		pass(reclaimPeriod + portPoll)
+		pass(reclaimPeriod + fabric.PortPoll)
 		n.check(n.path(plainMask, 1))
 		n.wantSubscriptions(3)
 		n.wantDegraded("")

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
@@ -27,67 +28,82 @@ type Event struct {
 // call the engine.
 func (e *Engine) SetTap(tap func(Event)) {
 	if tap == nil {
-		e.tap.Store(nil)
+		e.taps.tap.Store(nil)
 		return
 	}
-	e.tap.Store(&tap)
+	e.taps.tap.Store(&tap)
 }
 
-func (e *Engine) tapClient(from *port.Addr, m mad.Message) {
-	if tap := e.tap.Load(); tap != nil {
-		e.tell(*tap, Event{Client: policy.MAD, Peer: *from, Message: m})
+// taps tells the tap, if there is one, of messages. It needs no lock.
+type taps struct {
+	tap   atomic.Pointer[func(Event)]
+	calls atomic.Uint32 // of Ask, while there is a tap
+	lid   atomic.Uint32 // the port's
+}
+
+func (t *taps) fromClient(from *port.Addr, m mad.Message) {
+	if tap := t.tap.Load(); tap != nil {
+		t.tell(*tap, Event{Client: policy.MAD, Peer: *from, Message: m})
 	}
 }
 
-// tapAsk returns the call's number, which is 0 without a tap.
-func (e *Engine) tapAsk(client policy.Client, from port.Addr, m mad.Message) (call uint32) {
-	if tap := e.tap.Load(); tap != nil {
-		call = max(1, e.calls.Add(1))
-		e.tell(*tap, Event{Client: client, Peer: from, Message: m, Call: call})
+func (t *taps) toClient(to *port.Addr, m mad.Message, outcome Outcome, rule string) {
+	if tap := t.tap.Load(); tap != nil {
+		t.tell(*tap, Event{Sent: true, Client: policy.MAD, Peer: *to, Message: m, Outcome: outcome, Rule: rule})
+	}
+}
+
+// called returns the number of a call of Ask, which is 0 without a tap.
+func (t *taps) called(client policy.Client, m mad.Message) (call uint32) {
+	if tap := t.tap.Load(); tap != nil {
+		call = max(1, t.calls.Add(1))
+		t.tell(*tap, Event{Client: client, Peer: t.ownAddr(), Message: m, Call: call})
 	}
 	return call
 }
 
-func (e *Engine) tapReply(call uint32, client policy.Client, to *port.Addr, m mad.Message, outcome Outcome, rule string) {
-	if tap := e.tap.Load(); tap != nil {
-		e.tell(*tap, Event{Sent: true, Client: client, Peer: *to, Message: m, Outcome: outcome, Rule: rule, Call: call})
+func (t *taps) answeredCall(call uint32, client policy.Client, m mad.Message, outcome Outcome, rule string) {
+	if tap := t.tap.Load(); tap != nil {
+		t.tell(*tap, Event{Sent: true, Client: client, Peer: t.ownAddr(), Message: m, Outcome: outcome, Rule: rule, Call: call})
 	}
 }
 
-func (e *Engine) tapSA(sent bool, peer port.Addr, m mad.Message) {
-	if tap := e.tap.Load(); tap != nil {
-		e.tell(*tap, Event{Upstream: true, Sent: sent, Peer: peer, Message: m})
+func (t *taps) upstream(sent bool, peer port.Addr, m mad.Message) {
+	if tap := t.tap.Load(); tap != nil {
+		t.tell(*tap, Event{Upstream: true, Sent: sent, Peer: peer, Message: m})
 	}
 }
 
-func (e *Engine) tell(tap func(Event), ev Event) {
-	ev.Time, ev.Local = time.Now(), mad.LID(e.lid.Load())
+func (t *taps) ownAddr() port.Addr { return port.Addr{LID: mad.LID(t.lid.Load()), QP: port.GSIQP} }
+
+func (t *taps) tell(tap func(Event), ev Event) {
+	ev.Time, ev.Local = time.Now(), mad.LID(t.lid.Load())
 	tap(ev)
 }
 
 // tappedPort is the port as the SA client sees it.
 type tappedPort struct {
 	port.Port
-	e *Engine
+	taps *taps
 }
 
 type tappedAgent struct {
 	port.Agent
-	e *Engine
+	taps *taps
 }
 
 func (p tappedPort) Register(h port.Handler, methods ...mad.Method) (port.Agent, error) {
 	agent, err := p.Port.Register(func(packet port.Packet) {
-		p.e.tapSA(false, packet.From, packet.Message)
+		p.taps.upstream(false, packet.From, packet.Message)
 		h(packet)
 	}, methods...)
 	if err != nil {
 		return nil, err
 	}
-	return tappedAgent{agent, p.e}, nil
+	return tappedAgent{agent, p.taps}, nil
 }
 
 func (a tappedAgent) Send(m mad.Message, to port.Addr, timeout time.Duration) error {
-	a.e.tapSA(true, to, m)
+	a.taps.upstream(true, to, m)
 	return a.Agent.Send(m, to, timeout)
 }

@@ -108,6 +108,22 @@ func (t *Paths) Find(k *cache.Key) (row int, ok bool) {
 	return row, ok && [8]byte(t.templates[t.kinds[row]][8:]) == [8]byte(dgid[:])
 }
 
+// RowsOf returns the rows that lead to a port.
+func (t *Paths) RowsOf(guid mad.GUID) (rows []int) {
+	if !t.byLID {
+		if row, ok := slices.BinarySearch(t.guids, guid); ok {
+			rows = append(rows, row)
+		}
+		return rows
+	}
+	for row, its := range t.guids {
+		if its == guid {
+			rows = append(rows, row)
+		}
+	}
+	return rows
+}
+
 // GUID returns the port that a row leads to.
 func (t *Paths) GUID(row int) mad.GUID { return t.guids[row] }
 

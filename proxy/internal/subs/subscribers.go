@@ -23,15 +23,16 @@ var (
 
 // endpoint is a subscriber's address. Local ones have LID 0, and so survive a new LID.
 type endpoint struct {
-	lid mad.LID
-	qp  mad.QPN
+	lid  mad.LID
+	qp   mad.QPN
+	guid mad.GUID // from the GRH: the functions of one adapter share a LID
 }
 
 func endpointOf(from port.Addr, local bool) endpoint {
 	if local {
 		return endpoint{qp: from.QP}
 	}
-	return endpoint{from.LID, from.QP}
+	return endpoint{from.LID, from.QP, from.GRH.GID.GUID()}
 }
 
 // subscription is what the SA would tell a client's subscriptions apart by.

@@ -62,6 +62,9 @@ func (m *Manager) answered(in interest, u *upstream, subscribe bool, epoch int, 
 		}
 	} else if !m.enabled {
 		waiters, u.waiters, err = u.waiters, nil, ErrNoReports
+	} else if u.refs == 0 {
+		// They have unsubscribed again, so no request will be made that could answer them.
+		waiters, u.waiters, status, err = u.waiters, nil, mad.StatusOK, nil
 	}
 	m.sync(in, u)
 	m.noteQuiet()

@@ -1,4 +1,4 @@
-package replica
+package fetch
 
 import (
 	"time"
@@ -10,16 +10,9 @@ import (
 )
 
 const (
-	// GetsPerTable is how many of a table's records cost the SA as much as one Get.
-	GetsPerTable = 32
-	// MinMisses is the least demand that is worth a table, however small the fabric.
-	MinMisses = 8
-
 	maxTallies = 64
+	maxSamples = 8
 )
-
-// Worth returns how many Gets cost the SA about what a table of so many ports would.
-func Worth(ports int) int { return max(MinMisses, ports/GetsPerTable) }
 
 // Demand counts the distinct misses of the most recent shapes.
 type Demand struct {
@@ -42,8 +35,8 @@ func NewDemand() *Demand {
 }
 
 // Miss notes a miss of k, and reports whether the Gets before it, within the window,
-// have already cost what a table of the given number of ports would.
-func (d *Demand) Miss(shape *cache.Shape, k *cache.Key, ports int, now cache.Time, window time.Duration) bool {
+// have already reached a table's price.
+func (d *Demand) Miss(shape *cache.Shape, k *cache.Key, price int, now cache.Time, window time.Duration) bool {
 	t, ok := d.tallies.Get(*shape)
 	if !ok || now-t.since > window {
 		t = &tally{since: now, seen: map[mad.GUID]struct{}{}}
@@ -53,11 +46,11 @@ func (d *Demand) Miss(shape *cache.Shape, k *cache.Key, ports int, now cache.Tim
 	if _, again := t.seen[dest]; again {
 		return false
 	}
-	if len(t.seen) >= Worth(ports) {
+	if len(t.seen) >= price {
 		return true
 	}
 	t.seen[dest] = struct{}{}
-	if len(t.samples) < MinMisses {
+	if len(t.samples) < maxSamples {
 		t.samples = append(t.samples, *k)
 	}
 	return false

@@ -1,0 +1,79 @@
+package proxy
+
+import (
+	"time"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/internal/store"
+)
+
+// keeper is the engine as its fabric.Monitor sees it. It passes what the monitor finds on
+// to the store and to those who fill it.
+type keeper struct{ e *Engine }
+
+func (k keeper) SetView(v store.View) {
+	e, ttl := k.e, k.TTL()
+	e.store.SetView(v)
+	e.taps.lid.Store(uint32(v.Port.LID))
+	if k.TTL() < ttl {
+		e.tables.RescheduleSweeps()
+	}
+}
+
+func (k keeper) Invalidate(c store.Change) { k.e.invalidate(c) }
+
+func (k keeper) Recheck(n int) {
+	for _, question := range k.e.store.Sample(n) {
+		k.e.misses.recheck(question)
+	}
+}
+
+func (k keeper) Tidy() (holding, busy bool) {
+	e := k.e
+	for _, question := range e.store.Tidy(e.loop.Now()) {
+		e.misses.renew(question)
+	}
+	wantsTables := e.tables.Tidy()
+	return !e.store.Empty() || wantsTables, len(e.misses.flights) > 0 || e.cfg.Replica.Mode == ReplicaAlways
+}
+
+func (k keeper) TTL() time.Duration { return k.e.store.TTL(0) }
+
+func (k keeper) Woke() { k.e.schedulePinned() }
+
+func (k keeper) IsAgent() bool { return k.e.front.agent.held() }
+
+// invalidate is the one way by which a change reaches what is held. It answers no query
+// and sends none: those that it sets free go on when the present step has ended.
+func (e *Engine) invalidate(c store.Change) (dropped int) {
+	effect := e.store.Apply(c, e.loop.Now())
+	e.tables.Follow(c, effect)
+	if effect.Everything {
+		e.schedulePinned()
+	}
+	return effect.Dropped
+}
+
+// Flush drops all that is held, and returns how many entries and table records that was.
+func (e *Engine) Flush() (n int) {
+	e.loop.Do(func() { n = e.invalidate(store.Change{Cause: store.CauseManual}) })
+	return n
+}
+
+// FlushGID drops what is held about one port, and returns how many entries and paths that was.
+func (e *Engine) FlushGID(gid mad.GID) (n int) {
+	e.loop.Do(func() {
+		n = e.invalidate(store.Change{Kind: store.PortArrived, Cause: store.CauseManual, GUID: gid.GUID()})
+	})
+	return n
+}
+
+// FlushLID is FlushGID for whichever port has, or is held to have, the LID.
+func (e *Engine) FlushLID(lid mad.LID) (n int) {
+	e.loop.Do(func() {
+		for _, guid := range e.store.PortsAt(lid) {
+			n += e.invalidate(store.Change{Kind: store.PortArrived, Cause: store.CauseManual, GUID: guid})
+		}
+	})
+	return n
+}
