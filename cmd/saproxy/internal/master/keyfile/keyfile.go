@@ -1,0 +1,127 @@
+// Package keyfile makes and reads the master's Ed25519 keys, in the PEM forms that
+// openssl also uses.
+package keyfile
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+)
+
+const (
+	privateType = "PRIVATE KEY"
+	publicType  = "PUBLIC KEY"
+	maxSize     = 16 << 10
+)
+
+// Generate writes a new private key to path, and its public key to path.pub. It replaces
+// neither file.
+func Generate(path string) (ed25519.PublicKey, error) {
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	privateDER, err1 := x509.MarshalPKCS8PrivateKey(private)
+	publicDER, err2 := x509.MarshalPKIXPublicKey(public)
+	if err := errors.Join(err1, err2); err != nil {
+		return nil, err
+	}
+	if err := create(path, 0o600, &pem.Block{Type: privateType, Bytes: privateDER}); err != nil {
+		return nil, err
+	}
+	if err := create(path+".pub", 0o644, &pem.Block{Type: publicType, Bytes: publicDER}); err != nil {
+		os.Remove(path)
+		return nil, err
+	}
+	return public, nil
+}
+
+func create(path string, mode fs.FileMode, block *pem.Block) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s exists, and nodes may trust it: move it away first, or choose another name", path)
+	} else if err != nil {
+		return err
+	}
+	if err := errors.Join(f.Chmod(mode), pem.Encode(f, block), f.Sync(), f.Close()); err != nil {
+		os.Remove(path)
+		return err
+	}
+	return nil
+}
+
+// ReadPrivate reads a private key, which only its owner may be able to read or write.
+func ReadPrivate(path string) (ed25519.PrivateKey, error) {
+	block, mode, err := read(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no private key at %s: make one with 'saproxy keygen %[1]s'", path)
+	case err != nil:
+		return nil, fmt.Errorf("private key: %w", err)
+	case block.Type == publicType:
+		return nil, fmt.Errorf("%s is a public key: the master needs the private one, which has no .pub", path)
+	case mode&0o077 != 0:
+		return nil, fmt.Errorf("other users have access to the private key %s (mode %04o), and could program every node: run 'chmod 600 %[1]s'", path, mode)
+	}
+	parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
+	key, ok := parsed.(ed25519.PrivateKey)
+	if !ok {
+		return nil, fmt.Errorf("%s is not an unencrypted Ed25519 private key: make one with 'saproxy keygen'", path)
+	}
+	return key, nil
+}
+
+// ReadPublic reads a public key.
+func ReadPublic(path string) (ed25519.PublicKey, error) {
+	block, _, err := read(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no public key at %s: copy the .pub file that 'saproxy keygen' wrote for the master", path)
+	case err != nil:
+		return nil, fmt.Errorf("public key: %w", err)
+	case block.Type == privateType:
+		return nil, fmt.Errorf("%s is the master's private key, which no node should have: use its .pub file", path)
+	}
+	parsed, _ := x509.ParsePKIXPublicKey(block.Bytes)
+	key, ok := parsed.(ed25519.PublicKey)
+	if !ok {
+		return nil, fmt.Errorf("%s is not an Ed25519 public key: copy the .pub file that 'saproxy keygen' wrote", path)
+	}
+	return key, nil
+}
+
+func read(path string) (*pem.Block, fs.FileMode, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer f.Close()
+	info, err1 := f.Stat()
+	text, err2 := io.ReadAll(io.LimitReader(f, maxSize))
+	if err := errors.Join(err1, err2); err != nil {
+		return nil, 0, err
+	}
+	// Editors add a BOM, and templates indent.
+	var trimmed []byte
+	for line := range bytes.Lines(bytes.TrimPrefix(text, []byte("\ufeff"))) {
+		trimmed = append(append(trimmed, bytes.TrimSpace(line)...), '\n')
+	}
+	block, _ := pem.Decode(trimmed)
+	if block == nil {
+		return nil, 0, fmt.Errorf("%s has no whole key between lines of -----BEGIN and -----END", path)
+	}
+	return block, info.Mode().Perm(), nil
+}
+
+// Fingerprint returns a short name for a key, to compare by eye.
+func Fingerprint(key ed25519.PublicKey) string {
+	sum := sha256.Sum256(key)
+	return fmt.Sprintf("%x", sum[:8])
+}
