@@ -9,18 +9,33 @@ import (
 
 func newCacheCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "cache",
+		Use:   "cache [TARGET]",
 		Short: "List what the daemon holds",
-		Long:  "List the cache's entries and the replica's tables, with their age and source.",
-		Args:  cobra.NoArgs,
+		Long: `List the cache's entries and the replica's tables, with their age and the
+client that asked. With a target, list all that is held about it.` + targetHelp,
+		Example: `  saproxy cache --names
+  saproxy cache node3`,
+		Args: cobra.MaximumNArgs(1),
 	}
-	var req control.Ports
-	client, asJSON := controlFlag(cmd), jsonFlag(cmd)
-	daemonPortFlag(cmd, &req)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		entries, err := collect(cmd.Context(), *client, control.CacheCall, req)
+	peers, asJSON := newPeerFlags(cmd), jsonFlag(cmd)
+	newNamer := peers.namesFlag()
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		ctx := cmd.Context()
+		selections, err := peers.selections(ctx, args)
 		if err != nil {
 			return err
+		}
+		entries, err := collectEach(ctx, *peers.daemon, control.CacheCall, selections)
+		if err != nil {
+			return err
+		}
+		namer, err := newNamer(ctx)
+		if err != nil {
+			return err
+		}
+		for i, e := range entries {
+			gid, lid := e.Destination()
+			entries[i].Name = namer.Name(ctx, e.Port, gid, lid)
 		}
 		if *asJSON {
 			return printJSON(cmd.OutOrStdout(), struct {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -12,22 +13,34 @@ import (
 
 func newFlushCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "flush",
+		Use:   "flush [TARGET]",
 		Short: "Make the daemon forget what it holds",
-		Long:  "Make the daemon forget everything that it holds, or what concerns one GID or LID.",
+		Long:  "Make the daemon forget everything that it holds, or what concerns one target." + targetHelp,
 		Example: `  saproxy flush
   saproxy flush --port mlx5_0:1
-  saproxy flush --gid fe80::2:c903:a1:b2c3`,
-		Args: cobra.NoArgs,
+  saproxy flush node3`,
+		Args: cobra.MaximumNArgs(1),
 	}
-	var req control.Flush
-	client, asJSON := controlFlag(cmd), jsonFlag(cmd)
-	daemonPortFlag(cmd, &req.Ports)
-	cmd.Flags().Func("gid", "only what concerns the port with this `GID`", once(&req.GID, mad.ParseGID))
-	cmd.Flags().Func("lid", "only what concerns the port with this `LID`", once(&req.LID, mad.ParseLID))
+	var gid *mad.GID
+	var lid *mad.LID
+	peers, asJSON := newPeerFlags(cmd), jsonFlag(cmd)
+	cmd.Flags().Func("gid", "the target is the port with this `GID`", once(&gid, mad.ParseGID))
+	cmd.Flags().Func("lid", "the target is the port with this `LID`", once(&lid, mad.ParseLID))
 	cmd.MarkFlagsMutuallyExclusive("gid", "lid")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		results, err := collect(cmd.Context(), *client, control.FlushCall, req)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 && (gid != nil || lid != nil) {
+			return usageError(errors.New("name one target: as an argument, or with one flag"))
+		}
+		selections, err := peers.selections(cmd.Context(), args)
+		if err != nil {
+			return err
+		}
+		if gid != nil {
+			selections[0].GIDs = []mad.GID{*gid}
+		} else if lid != nil {
+			selections[0].LIDs = []mad.LID{*lid}
+		}
+		results, err := collectEach(cmd.Context(), *peers.daemon, control.FlushCall, selections)
 		if err != nil {
 			return err
 		}

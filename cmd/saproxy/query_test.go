@@ -69,3 +69,23 @@ func TestQueryByMappedName(t *testing.T) {
 		{"query path 192.0.2.1", 2, []string{"not an IPoIB neighbour"}},
 	})
 }
+
+func TestCacheAndFlushTakeATarget(t *testing.T) {
+	startSimDaemon(t, "")
+	checkCommands(t, []commandCase{
+		{"query path node3", 0, nil},
+		{"query path 6", 0, nil},
+		{"query path 7", 0, nil},
+		{"cache --names", 0, []string{"fe80::200:0:10:7 (node3 HCA-1)", "LID 6 (node4 HCA-1)"}},
+		{"cache 5" + nameMap(t), 0, []string{`(oss a\x1b)`}},
+		{"cache node4 --names --json", 0, []string{`"name": "node4 HCA-1"`}},
+		{"cache node9", 0, []string{"nothing is held"}},
+		{"cache nobody", 1, []string{"no such record"}},
+		{"cache 5 --port mlx5_0", 2, []string{"no working port mlx5_0"}},
+		{"flush node3 --lid 5", 2, []string{"name one target"}},
+		{"flush oss" + nameMap(t), 0, nil},
+		{"cache 5", 0, []string{"nothing is held"}},
+		{"cache 6", 0, []string{"nothing is held"}},
+		{"cache 7", 0, []string{"DLID 7"}},
+	})
+}

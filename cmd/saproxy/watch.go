@@ -19,14 +19,18 @@ All watchers of a port share the daemon's subscription. With --json, each notice
 is one object on a line.`,
 		Args: cobra.NoArgs,
 	}
-	var req control.Ports
-	client, asJSON := controlFlag(cmd), jsonFlag(cmd)
-	daemonPortFlag(cmd, &req)
+	peers, asJSON := newPeerFlags(cmd), jsonFlag(cmd)
+	newNamer := peers.namesFlag()
 	count := cmd.Flags().Uint("count", 0, "end after `N` notices")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := interruptible(cmd)
 		defer stop()
-		stream, err := control.WatchCall.Open(ctx, *client, req)
+		namer, err := newNamer(ctx)
+		if err != nil {
+			return err
+		}
+		namer.LearnAll(ctx)
+		stream, err := control.WatchCall.Open(ctx, *peers.daemon, peers.ports)
 		if err != nil {
 			return err
 		}
@@ -42,10 +46,13 @@ is one object on a line.`,
 			case n.Problem != "":
 				fmt.Fprintf(cmd.ErrOrStderr(), "saproxy: %s\n", view.Text(n.Problem))
 				continue
-			case *asJSON:
-				err = view.NewJSONEncoder(cmd.OutOrStdout()).Encode(view.EventOf(n))
-			default:
-				_, err = fmt.Fprintln(cmd.OutOrStdout(), view.EventOf(n))
+			}
+			event := view.EventOf(n)
+			event.Name = namer.Name(ctx, event.Port, event.GID, event.LID)
+			if *asJSON {
+				err = view.NewJSONEncoder(cmd.OutOrStdout()).Encode(event)
+			} else {
+				_, err = fmt.Fprintln(cmd.OutOrStdout(), event)
 			}
 			if err != nil {
 				return err

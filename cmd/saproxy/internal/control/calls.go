@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -9,13 +10,14 @@ import (
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
+	"github.com/saproxy/saproxy/proxy/sa"
 )
 
 // The daemon's calls.
 var (
 	StatusCall  = Call[None, Status]{Name: "status", Public: true}
-	CacheCall   = Call[Ports, Entry]{Name: "cache"}
-	FlushCall   = Call[Flush, Flushed]{Name: "flush"}
+	CacheCall   = Call[Selection, Entry]{Name: "cache"}
+	FlushCall   = Call[Selection, Flushed]{Name: "flush"}
 	PreloadCall = Call[Preload, Preloaded]{Name: "preload"}
 	ReloadCall  = Call[None, Reloaded]{Name: "reload"}
 	WatchCall   = Call[Ports, Notice]{Name: "watch"}
@@ -56,14 +58,29 @@ type Ports struct {
 type Entry struct {
 	Port string `json:"port"`
 	proxy.Entry
+	Name string `json:"name,omitempty"` // of the destination; the command fills it in
 }
 
-// Flush drops what concerns a GID or a LID, or with neither, everything.
-type Flush struct {
-	Ports
-	GID *mad.GID `json:"gid,omitempty"`
-	LID *mad.LID `json:"lid,omitempty"`
+// Destination returns the port that e is about: its GID, its LID or both. A table has neither.
+func (e Entry) Destination() (gid mad.GID, lid mad.LID) {
+	if e.Query != nil {
+		gid, lid = e.Query.DGID, e.Query.DLID
+	}
+	if e.Path != nil {
+		gid, lid = cmp.Or(gid, e.Path.DGID), cmp.Or(lid, e.Path.DLID)
+	}
+	return gid, lid
 }
+
+// Selection is what is held about the fabric's ports with these GIDs and LIDs, or with none, all that is held.
+type Selection struct {
+	Ports
+	GIDs []mad.GID `json:"gids,omitempty"`
+	LIDs []mad.LID `json:"lids,omitempty"`
+}
+
+// IsAll reports whether s names none of the fabric's ports.
+func (s Selection) IsAll() bool { return len(s.GIDs)+len(s.LIDs) == 0 }
 
 // Flushed is what one port dropped.
 type Flushed struct {
@@ -129,6 +146,13 @@ func (c Client) Status(ctx context.Context) (Status, error) { return StatusCall.
 // Ask is Engine.AskFrom in the daemon. Its errors match those of packages sa and proxy.
 func (c Client) Ask(ctx context.Context, port string, source proxy.Source, req mad.Message) (mad.Message, error) {
 	return c.ask(ctx, Ask{Port: port, Source: source, Request: req})
+}
+
+// Doer returns the way to the SA through the engine of a port.
+func (c Client) Doer(port string) sa.Doer {
+	return sa.DoerFunc(func(ctx context.Context, req mad.Message) (mad.Message, error) {
+		return c.Ask(ctx, port, proxy.FromAny, req)
+	})
 }
 
 // AskAs is Engine.Ask in the daemon: the rules and the counts take it for client's query.

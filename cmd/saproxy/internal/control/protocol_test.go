@@ -27,7 +27,7 @@ func FuzzRequest(f *testing.F) {
 		if req.Version != protocolVersion || len(req.Args) > maxRequest {
 			t.Fatalf("accepted version %d with %d bytes of arguments", req.Version, len(req.Args))
 		}
-		roundTrip[Flush](t, req.Args)
+		roundTrip[Selection](t, req.Args)
 		roundTrip[Ask](t, req.Args)
 		roundTrip[Ports](t, req.Args)
 		decodeArgs[Preload](req.Args)

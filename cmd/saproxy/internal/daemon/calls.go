@@ -43,11 +43,15 @@ func (d *daemon) yieldReports(ctx context.Context, req control.Ports, out contro
 	return hold(ctx, out)
 }
 
-func (d *daemon) cache(_ context.Context, req control.Ports, out control.Sender[control.Entry]) error {
+func (d *daemon) cache(_ context.Context, req control.Selection, out control.Sender[control.Entry]) error {
 	slots, err := d.served(req.Port)
 	for _, s := range slots {
 		for _, e := range s.engine.Entries() {
-			if err := out.Send(control.Entry{Port: s.name, Entry: e}); err != nil {
+			entry := control.Entry{Port: s.name, Entry: e}
+			if gid, lid := entry.Destination(); !req.IsAll() && !slices.Contains(req.GIDs, gid) && !slices.Contains(req.LIDs, lid) {
+				continue
+			}
+			if err := out.Send(entry); err != nil {
 				return err
 			}
 		}
@@ -55,7 +59,7 @@ func (d *daemon) cache(_ context.Context, req control.Ports, out control.Sender[
 	return err
 }
 
-func (d *daemon) flush(_ context.Context, req control.Flush, out control.Sender[control.Flushed]) error {
+func (d *daemon) flush(_ context.Context, req control.Selection, out control.Sender[control.Flushed]) error {
 	slots, err := d.served(req.Port)
 	if err != nil {
 		return err
@@ -65,13 +69,13 @@ func (d *daemon) flush(_ context.Context, req control.Flush, out control.Sender[
 	for i, s := range slots {
 		r := &results[i]
 		r.Port = s.name
-		if req.GID != nil {
-			r.Dropped += s.engine.FlushGID(*req.GID)
+		for _, gid := range req.GIDs {
+			r.Dropped += s.engine.FlushGID(gid)
 		}
-		if req.LID != nil {
-			r.Dropped += s.engine.FlushLID(*req.LID)
+		for _, lid := range req.LIDs {
+			r.Dropped += s.engine.FlushLID(lid)
 		}
-		if req.GID == nil && req.LID == nil {
+		if req.IsAll() {
 			r.Dropped = s.engine.Flush()
 		}
 		d.log.Info("flushed on request", "port", s.name, "dropped", r.Dropped)

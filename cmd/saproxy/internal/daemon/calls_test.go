@@ -20,20 +20,20 @@ func TestFlushTakesOnlyWhatItNames(t *testing.T) {
 		f.lookUp("b:1", 1, to)
 	}
 	for _, c := range []struct {
-		req  control.Flush
+		req  control.Selection
 		a, b int // entries left
 	}{
-		{control.Flush{GID: new(f.fabric.GID(9))}, 3, 3},
-		{control.Flush{GID: new(f.fabric.GID(5))}, 2, 2},
-		{control.Flush{Ports: control.Ports{Port: "b"}, LID: new(f.fabric.LID(6))}, 2, 1},
-		{control.Flush{Ports: control.Ports{Port: "a:1"}}, 0, 1},
-		{control.Flush{}, 0, 0},
+		{control.Selection{GIDs: []mad.GID{f.fabric.GID(9)}}, 3, 3},
+		{control.Selection{GIDs: []mad.GID{f.fabric.GID(5)}}, 2, 2},
+		{control.Selection{Ports: control.Ports{Port: "b"}, LIDs: []mad.LID{f.fabric.LID(6)}}, 2, 1},
+		{control.Selection{Ports: control.Ports{Port: "a:1"}}, 0, 1},
+		{control.Selection{}, 0, 0},
 	} {
 		if _, err := control.FlushCall.Do(t.Context(), f.client, c.req); err != nil {
 			t.Fatal(err)
 		}
 		left := map[string]int{}
-		err := control.CacheCall.Each(t.Context(), f.client, control.Ports{}, func(e control.Entry) error {
+		err := control.CacheCall.Each(t.Context(), f.client, control.Selection{}, func(e control.Entry) error {
 			left[e.Port]++
 			return nil
 		})

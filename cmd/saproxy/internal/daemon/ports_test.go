@@ -85,7 +85,7 @@ func TestNamedPortIsAwaitedAndNoOtherTaken(t *testing.T) {
 	f.plug("a:1", nil)
 	f.rescan()
 	f.wantPorts("a:1 unavailable")
-	if _, err := control.FlushCall.Do(t.Context(), f.client, control.Flush{}); err == nil {
+	if _, err := control.FlushCall.Do(t.Context(), f.client, control.Selection{}); err == nil {
 		t.Error("a flush of no port succeeded")
 	}
 	f.plug("a:1", &device{})

@@ -36,6 +36,7 @@ func question(e control.Entry) string {
 	} else if q.DLID != 0 {
 		words[0] = fmt.Sprintf("LID %d", q.DLID)
 	}
+	words[0] = named(e.Name, words[0])
 	if e.Mask.Has(mad.PathPKey) {
 		words = append(words, "P_Key "+q.PKey.String())
 	}

@@ -67,3 +67,11 @@ func age(d time.Duration) string {
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+
+// named puts a port's name, if it is known, after its address.
+func named(name, address string) string {
+	if name == "" {
+		return address
+	}
+	return address + " (" + Text(name) + ")"
+}

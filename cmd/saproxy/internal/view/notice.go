@@ -19,6 +19,7 @@ type Event struct {
 	Trap      mad.Trap  `json:"trap"` // of a vendor's notice, the device ID
 	GID       mad.GID   `json:"gid,omitzero"`
 	LID       mad.LID   `json:"lid,omitzero"`
+	Name      string    `json:"name,omitempty"` // of the port with that GID or LID
 	Type      uint8     `json:"type"`
 	Producer  uint32    `json:"producer"`
 	IssuerLID mad.LID   `json:"issuer_lid"`
@@ -68,5 +69,5 @@ func (e Event) String() string {
 	} else if e.LID != 0 {
 		subject = fmt.Sprintf("LID %d", e.LID)
 	}
-	return fmt.Sprintf("%s  %s  trap %-3d  %-13s  %s", e.Time.Local().Format("2006-01-02 15:04:05.000"), Text(e.Port), e.Trap, e.Event, subject)
+	return fmt.Sprintf("%s  %s  trap %-3d  %-13s  %s", e.Time.Local().Format("2006-01-02 15:04:05.000"), Text(e.Port), e.Trap, e.Event, named(e.Name, subject))
 }
