@@ -75,8 +75,8 @@ func (e Entry) Destination() (gid mad.GID, lid mad.LID) {
 // Selection is what is held about the fabric's ports with these GIDs and LIDs, or with none, all that is held.
 type Selection struct {
 	Ports
-	GIDs []mad.GID `json:"gids,omitempty"`
-	LIDs []mad.LID `json:"lids,omitempty"`
+	GIDs []mad.GID `json:"gids,omitzero"`
+	LIDs []mad.LID `json:"lids,omitzero"`
 }
 
 // IsAll reports whether s names none of the fabric's ports.

@@ -11,7 +11,7 @@ import (
 func FuzzRequest(f *testing.F) {
 	for _, seed := range []string{
 		`{"version":1,"call":"status"}`,
-		`{"version":1,"call":"flush","args":{"port":"sim","gid":"fe80::1","lid":7}}`,
+		`{"version":1,"call":"flush","args":{"port":"sim","gids":["fe80::1"],"lids":[7]}}`,
 		`{"version":1,"call":"preload","args":{"only":["ipoib","nodes"]}}`,
 		`{"version":1,"call":"ask","args":{"request":"AQMCAQ=="}}`,
 		`{"version":1,"call":"flush","args":null}`,

@@ -183,7 +183,7 @@ func TestStuckClientsDelayNeitherOthersNorTheEnd(t *testing.T) {
 
 func TestBadRequests(t *testing.T) {
 	f := newFixture(t, func(s *Server) {
-		FlushCall.Answer(s, func(context.Context, Flush) (Flushed, error) { return Flushed{}, nil })
+		FlushCall.Answer(s, func(context.Context, Selection) (Flushed, error) { return Flushed{}, nil })
 	})
 	for request, want := range map[string]string{
 		"status":                                           "bad request",
