@@ -190,7 +190,7 @@ func TestBadRequests(t *testing.T) {
 		`{"version":2,"call":"status"}`:                    "version 1 of the control protocol",
 		`{"version":1,"call":"dance"}`:                     "does not know the call",
 		`{"version":1,"call":"flush","args":{"guid":1}}`:   "unknown field",
-		`{"version":1,"call":"flush","args":{"gid":"no"}}`: "not a GID",
+		`{"version":1,"call":"flush","args":{"gids":["no"]}}`: "not a GID",
 		strings.Repeat(" ", maxRequest):                    "line too long",
 	} {
 		answer, _ := io.ReadAll(f.rawCall(t, request+"\n"))

@@ -24,18 +24,23 @@ const (
 	scrapeTimeout  = 10 * time.Second // to send a request, and again to take the response
 )
 
-func newRegistry(status func() control.Status) *prometheus.Registry {
+func newRegistry(c prometheus.Collector) *prometheus.Registry {
 	r := prometheus.NewRegistry()
-	r.MustRegister(collector(status), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	r.MustRegister(c, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return r
 }
 
 // Serve answers GET /metrics on ln until ctx ends. It reads the status at each scrape,
 // and does nothing in between.
 func Serve(ctx context.Context, ln net.Listener, status func() control.Status, log *slog.Logger) error {
+	return ServeCollector(ctx, ln, collector(status), log)
+}
+
+// ServeCollector is Serve for any collector's metrics.
+func ServeCollector(ctx context.Context, ln net.Listener, c prometheus.Collector, log *slog.Logger) error {
 	errorLog := slog.NewLogLogger(log.Handler(), slog.LevelWarn)
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(newRegistry(status), promhttp.HandlerOpts{
+	mux.Handle("GET /metrics", promhttp.HandlerFor(newRegistry(c), promhttp.HandlerOpts{
 		ErrorLog: errorLog, MaxRequestsInFlight: maxScrapes,
 		DisableCompression: true, // a compressor costs a megabyte, to save a few kilobytes
 	}))

@@ -20,7 +20,7 @@ func Entries(w io.Writer, entries []control.Entry) error {
 	fmt.Fprintln(table, "PORT\tSOURCE\tAGE\tTTL\tHITS\tMASK\tQUERY\tANSWER")
 	for _, e := range entries {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%v\t%s\t%s\n", Text(e.Port), Text(e.Source),
-			age(seconds(e.Age)), age(seconds(e.TTL)), e.Hits, e.Mask, question(e), answer(e))
+			Age(seconds(e.Age)), Age(seconds(e.TTL)), e.Hits, e.Mask, question(e), answer(e))
 	}
 	return table.Flush()
 }

@@ -51,8 +51,8 @@ func size(bytes int) string {
 	return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20))
 }
 
-// age writes the two largest units of a duration.
-func age(d time.Duration) string {
+// Age writes the two largest units of a duration.
+func Age(d time.Duration) string {
 	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
 	switch s := max(0, int(d.Seconds())); {
 	case s < minute:

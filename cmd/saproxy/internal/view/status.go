@@ -36,7 +36,7 @@ func (p *page) degraded(problems []string) {
 // Status shows a sample, with rates if there is an earlier one of the same daemon.
 func (t Terminal) Status(now, before Sample) string {
 	p := &page{Terminal: t}
-	head := fmt.Sprintf("saproxy %s, pid %d, up %s", now.Version, now.PID, age(now.Time.Sub(now.Started)))
+	head := fmt.Sprintf("saproxy %s, pid %d, up %s", now.Version, now.PID, Age(now.Time.Sub(now.Started)))
 	if now.Config != "" {
 		head += ", " + now.Config
 	}
@@ -99,7 +99,7 @@ func (p *page) details(s control.PortStatus) {
 	replica := "no tables"
 	if s.Tables > 0 {
 		replica = fmt.Sprintf("%s, %s, %s, %s old", Plural(s.Tables, "table", "tables"), Plural(s.TablePaths, "path", "paths"),
-			size(s.TableBytes), age(seconds(s.ReplicaAge)))
+			size(s.TableBytes), Age(seconds(s.ReplicaAge)))
 	}
 	p.row(plain, "replica", replica)
 }
