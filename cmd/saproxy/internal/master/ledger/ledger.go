@@ -1,0 +1,155 @@
+// Package ledger is what the master vouches for: a journal of changes, the state of the
+// fabric, and the documents. The watcher writes it, and the server reads it.
+package ledger
+
+import (
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/saproxy/saproxy/mad"
+)
+
+// State is what the master knows at one moment.
+type State struct {
+	// WatchedUntil is when vouchers end unless the SA is heard again.
+	WatchedUntil time.Time
+	Problem      string // why the SA was not heard last time
+
+	SM            mad.GUID
+	SMLID         mad.LID
+	Ports         int // 0 until they were first listed
+	QoSKnown, QoS bool
+
+	Rules, Classes mad.Document
+	ClassCount     int    // of ServiceIDs
+	NoClasses      string // why there are none
+	Sweeps         uint64
+	Notices        uint64
+}
+
+// Watching reports whether the master may give vouchers.
+func (s *State) Watching(now time.Time) bool { return s.Ports > 0 && now.Before(s.WatchedUntil) }
+
+// NewDocument returns body with its digest.
+func NewDocument(body []byte) mad.Document {
+	return mad.Document{Digest: mad.DigestOf(body), Body: body}
+}
+
+// Totals counts the changes by kind.
+type Totals struct {
+	Ports      uint64 `json:"ports"` // how often one was named
+	Recheck    uint64 `json:"recheck"`
+	Everything uint64 `json:"everything"`
+
+	LastEverything time.Time `json:"last_everything,omitzero"`
+	Reason         string    `json:"reason,omitempty"` // for that one
+}
+
+// Ledger is safe for concurrent use.
+type Ledger struct {
+	log *slog.Logger
+
+	mu      sync.RWMutex
+	journal journal
+	state   State
+	limits  map[string]string
+	totals  Totals
+}
+
+// New returns the ledger of a new incarnation.
+func New(log *slog.Logger) *Ledger {
+	return &Ledger{log: log, journal: newJournal(), limits: map[string]string{}}
+}
+
+// Post records a change, and why it is one.
+func (l *Ledger) Post(reason string, c Change) {
+	l.mu.Lock()
+	l.journal.add(c)
+	l.totals.Ports += uint64(len(c.LIDs) + len(c.GUIDs))
+	if c.Recheck {
+		l.totals.Recheck++
+	}
+	if c.Everything {
+		l.totals.Everything++
+		l.totals.LastEverything, l.totals.Reason = time.Now(), reason
+	}
+	l.mu.Unlock()
+	if c.Everything {
+		l.log.Info("nodes drop everything", "reason", reason)
+	} else {
+		l.log.Debug("change", "reason", reason, "lids", c.LIDs, "recheck", c.Recheck)
+	}
+}
+
+// Update changes the state. The function runs under the ledger's lock.
+func (l *Ledger) Update(change func(*State)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change(&l.state)
+}
+
+// State returns a copy of the state.
+func (l *Ledger) State() State {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.state
+}
+
+// SetLimit says what the master cannot see of a topic, or with "" that it sees it all.
+// Coverage is full while there is no limit.
+func (l *Ledger) SetLimit(topic, limit string) {
+	l.mu.Lock()
+	changed := l.limits[topic] != limit
+	if limit == "" {
+		delete(l.limits, topic)
+	} else {
+		l.limits[topic] = limit
+	}
+	l.mu.Unlock()
+	if changed {
+		l.log.Debug("coverage", "topic", topic, "limit", limit)
+	}
+}
+
+// Limits returns what the master cannot see, by topic.
+func (l *Ledger) Limits() map[string]string {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return maps.Clone(l.limits)
+}
+
+// Totals returns the counts of changes.
+func (l *Ledger) Totals() Totals {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.totals
+}
+
+// Voucher returns the answer to a request, or false if the master is not watching.
+func (l *Ledger) Voucher(nonce [16]byte, since mad.Position, now time.Time) (mad.Voucher, bool) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	s := &l.state
+	if !s.Watching(now) {
+		return mad.Voucher{}, false
+	}
+	c := l.journal.since(since)
+	return mad.Voucher{
+		Nonce: nonce, Since: since, Now: l.journal.now, SM: s.SM, Ports: uint16(s.Ports), FullCoverage: len(l.limits) == 0,
+		QoSKnown: s.QoSKnown, QoS: s.QoS, Rules: s.Rules.Digest, Classes: s.Classes.Digest,
+		Everything: c.Everything, Recheck: c.Recheck, LIDs: c.LIDs, GUIDs: c.GUIDs,
+	}, true
+}
+
+// Document returns the current document with this digest.
+func (l *Ledger) Document(digest mad.Digest) (mad.Document, bool) {
+	s := l.State()
+	held := []mad.Document{s.Rules, s.Classes}
+	if i := slices.IndexFunc(held, func(d mad.Document) bool { return d.Digest == digest }); i >= 0 {
+		return held[i], true
+	}
+	return mad.Document{}, false
+}

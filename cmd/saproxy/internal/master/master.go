@@ -1,0 +1,147 @@
+// Package master watches the fabric once for all nodes, and vouches to each for what has
+// not changed. It never serves a path.
+package master
+
+import (
+	"cmp"
+	"crypto/ed25519"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/keyfile"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/opensm"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/watch"
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/port"
+)
+
+// Config configures a Master.
+type Config struct {
+	Key ed25519.PrivateKey
+	// Host is where OpenSM may run, and OpenSMConfig, if set, the file that it must read.
+	Host         opensm.Host
+	OpenSMConfig string
+	// Rules is the text of the first rules; see SetRules.
+	Rules   []byte
+	Version string
+	Log     *slog.Logger // nil logs nothing
+}
+
+// Master serves one fabric through one port. Its methods are safe for concurrent use.
+type Master struct {
+	cfg     Config
+	port    string
+	started time.Time
+	ledger  *ledger.Ledger
+	fleet   *fleet
+	watcher *watch.Watcher
+	server  *server
+}
+
+// Start starts a master on a port whose Info names the real SM. It refuses vouchers
+// until it has heard the SA and listed the ports.
+func Start(p port.Port, cfg Config) (*Master, error) {
+	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
+	m := &Master{cfg: cfg, port: p.Name(), started: time.Now(), ledger: ledger.New(log), fleet: newFleet()}
+	err := m.SetRules(cfg.Rules)
+	if err != nil {
+		return nil, err
+	}
+	if m.server, err = startServer(p, cfg.Key, m.ledger, m.fleet); err != nil {
+		return nil, err
+	}
+	m.watcher, err = watch.Start(watch.Config{Port: p, Host: cfg.Host, OpenSMConfig: cfg.OpenSMConfig, Ledger: m.ledger, Log: log})
+	if err != nil {
+		m.server.close()
+		return nil, err
+	}
+	return m, nil
+}
+
+// Close stops the master, and leaves its port open.
+func (m *Master) Close() error { return errors.Join(m.server.close(), m.watcher.Close()) }
+
+// SetRules gives all nodes the text of [[rule]] tables, which the caller has checked.
+func (m *Master) SetRules(text []byte) error {
+	if len(text) > mad.MaxDocument {
+		return fmt.Errorf("the rules take %d bytes, and nodes are sent %d at most", len(text), mad.MaxDocument)
+	}
+	m.ledger.Update(func(s *ledger.State) { s.Rules = ledger.NewDocument(text) })
+	return nil
+}
+
+// Flush says what all nodes are to forget: a GID, a LID, or with neither, everything.
+type Flush struct {
+	GID *mad.GID `json:"gid,omitempty"`
+	LID *mad.LID `json:"lid,omitempty"`
+}
+
+// Flush reaches each node with its next voucher.
+func (m *Master) Flush(f Flush) {
+	c := ledger.Change{Everything: f == Flush{}}
+	if f.LID != nil {
+		c.LIDs = append(c.LIDs, m.watcher.LIDsAround(*f.LID))
+	}
+	if f.GID != nil {
+		// The GUID finds an entry with a wrong LID, and the LID the port's alias GUIDs.
+		c.GUIDs = []mad.GUID{f.GID.GUID()}
+		if lids, ok := m.watcher.LIDsOf(f.GID.GUID()); ok {
+			c.LIDs = append(c.LIDs, lids)
+		}
+	}
+	m.ledger.Post("saproxy fleet flush", c)
+}
+
+// Status is the state of a master.
+type Status struct {
+	Version string    `json:"version"`
+	Started time.Time `json:"started"`
+	Port    string    `json:"port"`
+	Key     string    `json:"key"` // the public key's fingerprint
+
+	Watching bool     `json:"watching"` // if not, it gives no vouchers
+	Problem  string   `json:"problem,omitempty"`
+	SM       mad.GUID `json:"sm"`
+	SMLID    mad.LID  `json:"sm_lid"`
+	Ports    int      `json:"ports"`
+
+	FullCoverage bool              `json:"full_coverage"`
+	Sees         []string          `json:"sees"`
+	Limits       map[string]string `json:"limits"` // what it does not see, and why
+
+	QoS       bool   `json:"qos"`
+	Classes   int    `json:"classes"` // of ServiceIDs; 0 while keys are exact
+	NoClasses string `json:"no_classes,omitempty"`
+	Rules     string `json:"rules"` // their digest as nodes report it; empty if there are none
+
+	Sweeps   uint64        `json:"sweeps"`
+	Notices  uint64        `json:"notices"`
+	Changes  ledger.Totals `json:"changes"`
+	Requests Requests      `json:"requests"`
+	Nodes    []Node        `json:"nodes"` // by name
+}
+
+// Status returns the state of the master and its nodes.
+func (m *Master) Status() Status {
+	now, state := time.Now(), m.ledger.State()
+	s := Status{
+		Version: m.cfg.Version, Started: m.started, Port: m.port, Key: keyfile.Fingerprint(m.cfg.Key.Public().(ed25519.PublicKey)),
+		Watching: state.Watching(now), Problem: state.Problem, SM: state.SM, SMLID: state.SMLID, Ports: state.Ports,
+		Sees: []string{}, Limits: m.ledger.Limits(), QoS: state.QoS, Classes: state.ClassCount, NoClasses: state.NoClasses,
+		Rules:  shortDigest(be.Uint32(state.Rules.Digest[:])),
+		Sweeps: state.Sweeps, Notices: state.Notices, Changes: m.ledger.Totals(), Requests: m.server.requests(), Nodes: m.fleet.list(now),
+	}
+	if !s.Watching && s.Problem == "" {
+		s.Problem = "the ports are not listed yet"
+	}
+	s.FullCoverage = s.Watching && len(s.Limits) == 0
+	for _, topic := range watch.Topics() {
+		if s.Limits[topic] == "" {
+			s.Sees = append(s.Sees, topic)
+		}
+	}
+	return s
+}

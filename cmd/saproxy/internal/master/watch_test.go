@@ -1,0 +1,272 @@
+package master_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/port/sim"
+)
+
+// A node takes up to a second to fetch a voucher, so the master has these for its part.
+const (
+	noticeBound = 500 * time.Millisecond
+	sweepBound  = 4 * time.Second
+	quietBound  = time.Minute
+)
+
+// setups are the ways in which a master may be placed.
+var setups = map[string]setup{
+	"on the SM's host": {},
+	"with an LMC":      {lmc: 2},
+	"on another host":  {remote: true},
+	"cut tables":       {faults: sim.Faults{Tables: sim.TablesCut}},
+	"hardened SA":      {faults: sim.Faults{Trust: sim.TrustOrDrop}, remote: true},
+}
+
+// names checks that a voucher names the LIDs of these ports, and nothing more.
+func (w *world) names(v mad.Voucher, lmc uint8, lids ...mad.LID) {
+	w.Helper()
+	var got, want []mad.LID
+	for _, r := range v.LIDs {
+		for lid := r.First; lid <= r.Last; lid++ {
+			got = append(got, lid)
+		}
+	}
+	for _, lid := range lids {
+		for i := range mad.LID(1) << lmc {
+			want = append(want, lid+i)
+		}
+	}
+	slices.Sort(want)
+	if !slices.Equal(got, want) || v.Everything || v.Recheck && v.FullCoverage || len(v.GUIDs) > 0 {
+		w.Errorf("want LIDs %v named, got %+v\nthe master: %+v", want, v, w.master.Status())
+	}
+}
+
+func TestCoverage(t *testing.T) {
+	for name, s := range setups {
+		t.Run(name, func(t *testing.T) {
+			run(t, s, func(w *world) {
+				v := w.after(3 * quietBound)
+				if full := !s.remote && s.faults == (sim.Faults{}); v.FullCoverage != full || v.Now != v.Since || v.Ports < 50 || v.SM != w.GID(w.SM()).GUID() {
+					w.Errorf("after quiet minutes: %+v\nthe master: %+v", v, w.master.Status())
+				}
+			})
+		})
+	}
+}
+
+func TestARebootNamesOnlyThatPort(t *testing.T) {
+	for name, s := range setups {
+		t.Run(name, func(t *testing.T) {
+			run(t, s, func(w *world) {
+				old := w.LID(7)
+				w.Down(7)
+				w.names(w.after(100*time.Millisecond), s.lmc, old)
+				w.names(w.after(2*quietBound), s.lmc, old) // again, when the sweep has ended
+				w.UpWithNewLID(7)
+				w.names(w.after(noticeBound), s.lmc, old, w.LID(7))
+				w.after(2 * quietBound)
+				w.Down(7)
+				w.names(w.after(2*quietBound), s.lmc, w.LID(7))
+			})
+		})
+	}
+}
+
+func TestALIDChangeWithoutANotice(t *testing.T) {
+	for name, s := range setups {
+		t.Run(name, func(t *testing.T) {
+			run(t, s, func(w *world) {
+				old, bound := w.LID(7), sweepBound
+				if s.faults.Trust != 0 { // it shows no sweep
+					bound = quietBound
+				}
+				w.SetLID(7, 20000)
+				w.Sweep()
+				w.names(w.after(bound), s.lmc, old, 20000)
+			})
+		})
+	}
+}
+
+func TestChangesOfOnePort(t *testing.T) {
+	for name, c := range map[string]struct {
+		setup
+		change func(*world)
+		bound  time.Duration
+	}{
+		"alias":             {setup{}, func(w *world) { w.SetAlias(7, 1, 0xabc) }, quietBound},
+		"alias, cut tables": {setups["cut tables"], func(w *world) { w.SetAlias(7, 1, 0xabc) }, quietBound},
+		"rate":              {setup{}, func(w *world) { w.FlapLink(sim.Link{MTU: 3}, 7) }, sweepBound},
+		"description":       {setup{}, func(w *world) { w.NotifyPortChanged(7) }, noticeBound},
+		"lost notices": {setup{}, func(w *world) {
+			w.SetFilter(func(p sim.Packet) sim.Fate { return sim.Fate{Drop: p.MAD.Method() == mad.Report} })
+			w.Down(7)
+		}, sweepBound},
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, c.setup, func(w *world) {
+				c.change(w)
+				w.names(w.after(c.bound), 0, w.LID(7))
+			})
+		})
+	}
+}
+
+func TestASweepAloneChangesNothing(t *testing.T) {
+	for name, s := range setups {
+		t.Run(name, func(t *testing.T) {
+			run(t, s, func(w *world) {
+				w.Sweep()
+				v := w.after(quietBound)
+				w.names(v, 0)
+				if seen := s.faults.Trust == 0; v.Recheck != (seen && !v.FullCoverage) {
+					w.Errorf("%+v", v)
+				}
+			})
+		})
+	}
+}
+
+func TestAStandbysMasterComparesPartitionsAndTakesOver(t *testing.T) {
+	run(t, setup{}, func(w *world) {
+		standby := w.SM() + 1
+		m, err := w.site.Start(standby)
+		if err != nil {
+			w.Fatal(err)
+		}
+		defer m.Close()
+		first := w.client
+		w.client = newClient(w, w.Port(2), w.LID(standby), w.site.PublicKey)
+		if v := w.after(sweepBound); v.FullCoverage || !strings.Contains(m.Status().Limits["files"], "standby") {
+			w.Fatalf("%+v", m.Status())
+		}
+		w.SetPKeys(7, mad.DefaultPKey, 0x8001)
+		w.names(w.after(sweepBound), 0, w.LID(7))
+
+		w.Failover()
+		if v := w.after(sweepBound); !v.Everything || !v.FullCoverage || v.SM != w.GID(standby).GUID() {
+			w.Errorf("the new SM's master: %+v, %+v", v, m.Status())
+		}
+		if v := first.voucher(); !v.Everything || v.FullCoverage {
+			w.Errorf("the old SM's master: %+v", v)
+		}
+	})
+}
+
+func TestAnSMRestart(t *testing.T) {
+	run(t, setup{}, func(w *world) {
+		w.Sweep()
+		w.after(time.Minute)
+		w.RestartSM(false)
+		if v := w.after(sweepBound); !v.Everything || !v.FullCoverage {
+			w.Errorf("%+v", v)
+		}
+		w.Down(7)
+		w.names(w.after(100*time.Millisecond), 0, w.LID(7)) // so it has subscribed again
+	})
+}
+
+func TestNoVoucherWithoutTheSA(t *testing.T) {
+	run(t, setup{}, func(w *world) {
+		w.SetFaults(sim.Faults{Silent: true})
+		w.after(5 * time.Second) // OpenSM may be routing
+		time.Sleep(6 * time.Second)
+		if reply := w.client.exchange(mad.VoucherRequest{}.Message()); reply.Status() != mad.StatusBusy || w.master.Status().Watching {
+			w.Errorf("status %v", reply.Status())
+		}
+		old := w.LID(7)
+		w.SetLID(7, 999)
+		w.SetFaults(sim.Faults{})
+		w.names(w.after(sweepBound), 0, old, 999)
+	})
+}
+
+const lustre, other = 0x10603dc, 0x1060400
+
+func policyFor(id string) string {
+	return "qos-ulps\ndefault : 0\nany, service-id " + id + " : 1\nend-qos-ulps\n"
+}
+
+var withQoS = setup{policy: policyFor("0x10603dc"), rules: []sim.QoSRule{{FirstID: lustre, SL: 1}}}
+
+func TestAnEditCountsFromTheSweepThatLoadsIt(t *testing.T) {
+	for name, pause := range map[string]time.Duration{"a later sweep": 3 * quietBound, "a SIGHUP at once": 0} {
+		t.Run(name, func(t *testing.T) {
+			run(t, withQoS, func(w *world) {
+				if c := w.client.classes(w.after(0)); c.ServiceID(lustre) != lustre || c.ServiceID(other) != 1 {
+					w.Fatalf("the first classes are wrong")
+				}
+				w.site.EditPolicy(policyFor("0x1060400"), sim.QoSRule{FirstID: other, SL: 1})
+				if v := w.after(pause); pause > 0 && (v.Everything || v.FullCoverage || v.Classes != mad.Digest{}) {
+					w.Errorf("before the sweep: %+v", v)
+				}
+				w.Down(7)
+				v := w.after(sweepBound)
+				if c := w.client.classes(v); !v.Everything || !v.FullCoverage || c.ServiceID(lustre) != 1 || c.ServiceID(other) != other {
+					w.Errorf("after the sweep: %+v", v)
+				}
+				w.Sweep()
+				w.names(w.after(quietBound), 0)
+			})
+		})
+	}
+}
+
+func TestAPolicyLoadedWithoutASweepShowsInThePaths(t *testing.T) {
+	run(t, withQoS, func(w *world) {
+		w.site.EditPolicy(policyFor("0x1060400"))
+		w.after(time.Minute)
+		w.SetQoS(true, sim.QoSRule{FirstID: other, SL: 1})
+		if v := w.after(quietBound); !v.Everything {
+			w.Errorf("%+v", v)
+		}
+	})
+}
+
+func TestClassesEndWhenTheSADisagrees(t *testing.T) {
+	run(t, withQoS, func(w *world) {
+		w.SetQoS(true, sim.QoSRule{FirstID: lustre, LastID: lustre + 1, SL: 1})
+		v, s := w.after(quietBound), w.master.Status()
+		if !v.Everything || v.Classes != (mad.Digest{}) || !strings.Contains(s.NoClasses, "ServiceID 0x00000000010603dd") {
+			w.Errorf("%+v, %+v", v, s)
+		}
+		w.names(w.after(3*quietBound), 0)
+	})
+}
+
+func TestUnseenEditsShowInSampledPaths(t *testing.T) {
+	run(t, setup{remote: true, policy: "\n"}, func(w *world) {
+		w.SetQoS(true, sim.QoSRule{SL: 2})
+		w.Sweep()
+		if v := w.after(sweepBound); !v.Everything {
+			w.Errorf("%+v", v)
+		}
+	})
+}
+
+func TestSLsDrawnAtRandomAreNoChange(t *testing.T) {
+	run(t, setup{remote: true, faults: sim.Faults{RandomSL: true}}, func(w *world) {
+		w.names(w.after(3*quietBound), 0)
+	})
+}
+
+func TestFlush(t *testing.T) {
+	run(t, setup{lmc: 1}, func(w *world) {
+		w.master.Flush(master.Flush{LID: new(w.LID(7) + 1)})
+		w.names(w.after(0), 1, w.LID(7))
+		w.master.Flush(master.Flush{GID: new(w.GID(8))})
+		if v := w.after(0); !slices.Equal(v.GUIDs, []mad.GUID{w.GID(8).GUID()}) || len(v.LIDs) != 1 || v.LIDs[0].First != w.LID(8) {
+			w.Errorf("%+v", v)
+		}
+		w.master.Flush(master.Flush{})
+		if v := w.after(0); !v.Everything {
+			w.Errorf("%+v", v)
+		}
+	})
+}
