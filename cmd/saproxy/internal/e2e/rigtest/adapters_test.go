@@ -3,6 +3,7 @@
 package rigtest
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
+	"github.com/saproxy/saproxy/proxy/port"
 )
 
 func TestAReadingOfThePortIsCheap(t *testing.T) {
@@ -61,6 +63,23 @@ func TestAVirtualFunction(t *testing.T) {
 			return p.from == local && p.to == smNode && p.grh && p.mad.Method() == mad.ReportResp
 		})
 	})
+}
+
+func TestAGRHIsAnsweredWithAGRH(t *testing.T) {
+	newSubnet(t, smOptions{})
+	startProxy(t, quiet+"[access]\nremote = true\n")
+	peer.makeVirtual(t) // it receives nothing without one
+	query := mad.PathRecord{SGID: local.gid(), DGID: standby.gid(), NumbPath: 1}
+	request := mad.NewRequest(mad.Get, mad.AttrPathRecord, mad.PathSGID|mad.PathDGID|mad.PathNumbPath, query.Append(nil))
+	want := newAsker(t, local).ask(t, smNode.addr(t), request)
+	to := local.addr(t)
+	to.GRH = port.GRH{Present: true, GID: local.gid()}
+	// The kernel drops a reply without a GRH to a request with one. The second is a hit.
+	for _, n := range []node{local, local, peer} {
+		if got := newAsker(t, n).ask(t, to, request); !bytes.Equal(got[:mad.HeaderSize+mad.PathRecordSize], want[:mad.HeaderSize+mad.PathRecordSize]) {
+			t.Errorf("node %d got %x, want %x", n, got, want)
+		}
+	}
 }
 
 func TestADeviceSplitInTwo(t *testing.T) {

@@ -241,3 +241,19 @@ func TestExecReports(t *testing.T) {
 		t.Errorf("for an unprivileged user the exit status is %d:\n%s", status, out)
 	}
 }
+
+func TestExecSendsOnlyTheScansOfSRPDaemonToTheProxy(t *testing.T) {
+	newSubnet(t, smOptions{})
+	startProxy(t, quiet)
+	argv := proxied("srp_daemon", "-c", "-R", "600", "-i", local.device(), "-p", "1")
+	start(t, exec.Command(argv[0], argv[1:]...))
+	var seen packets
+	waitFor(t, "a scan", func() bool {
+		seen = append(seen, wire(t)...)
+		return len(seen.requests(local, local, mad.AttrPortInfoRecord)) > 0
+	})
+	direct := seen.requests(local, smNode, mad.AttrInformInfo).where(func(p packet) bool { return p.srcQP != 1 })
+	if looped := seen.requests(local, local, mad.AttrInformInfo); len(direct) < 2 || len(looped) > 0 {
+		t.Errorf("it subscribed %d times at the SM, and %d times at the daemon", len(direct), len(looped))
+	}
+}
