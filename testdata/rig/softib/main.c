@@ -104,6 +104,9 @@ void subnet_reset(void)
 		hca_reset(hcas[i]);
 		hca_set_core_cap(hcas[i], RDMA_CORE_CAP_IB_GRH_REQUIRED, false);
 		hca_event(hcas[i], IB_EVENT_PORT_ERR);
+		/* The core and IPoIB keep copies of the tables. */
+		hca_event(hcas[i], IB_EVENT_PKEY_CHANGE);
+		hca_event(hcas[i], IB_EVENT_GID_CHANGE);
 	}
 }
 
