@@ -4,6 +4,7 @@ package rigtest
 
 import (
 	"encoding/binary"
+	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -21,7 +22,9 @@ import (
 const softib = "/sys/kernel/debug/softib/"
 
 func TestMain(m *testing.M) {
-	if _, err := os.Stat(softib); err != nil {
+	flag.Parse()
+	listing := flag.Lookup("test.list").Value.String() != ""
+	if _, err := os.Stat(softib); err != nil && !listing {
 		fmt.Fprintln(os.Stderr, "these tests run only inside the rig: use testdata/rig/run")
 		os.Exit(1)
 	}

@@ -3,6 +3,7 @@
 package rigtest
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -126,6 +127,12 @@ func (n node) srpLogin(t *testing.T, target node) (disk string, logout func()) {
 	if description == "" {
 		t.Fatalf("ibsrpdm does not find %s", target.port())
 	}
+	return n.srpAddTarget(t, description)
+}
+
+// srpAddTarget is srpLogin with a line as "ibsrpdm -c" prints it. It needs ib_srp and sd_mod.
+func (n node) srpAddTarget(t *testing.T, description string) (disk string, logout func()) {
+	t.Helper()
 	driver := "/sys/class/infiniband_srp/srp-" + n.device() + "-1"
 	logout = func() {
 		sessions := func() []string { return must(filepath.Glob(driver + "/device/host*/port-*/srp_remote_ports/*"))(t) }
@@ -135,7 +142,14 @@ func (n node) srpLogin(t *testing.T, target node) (disk string, logout func()) {
 		waitFor(t, "the SRP session to end", func() bool { return len(sessions()) == 0 })
 	}
 	t.Cleanup(logout)
-	writeFile(t, driver+"/add_target", description)
+	// ib_srp forgets a session some time after it has left sysfs.
+	waitFor(t, "the login", func() bool {
+		err := os.WriteFile(driver+"/add_target", []byte(description), 0)
+		if err != nil && !errors.Is(err, os.ErrExist) {
+			t.Fatal(err)
+		}
+		return err == nil
+	})
 	waitFor(t, "the disk", func() bool {
 		disks := must(filepath.Glob("/dev/sd?"))(t)
 		disk = strings.Join(disks, "")

@@ -111,7 +111,7 @@ func newComparison(t *testing.T) *comparison {
 	if len(c.ports) != numNodes+1 {
 		t.Fatalf("the SA lists %d ports", len(c.ports))
 	}
-	c.daemon = startProxy(t, "[notices]\nheartbeat = \"1h\"")
+	c.daemon = startProxy(t, "[notices]\nheartbeat = \"1h\"\n[[rule]]\nmatch = { client = \"ipoib\" }\naction = \"cache\"")
 	return c
 }
 
@@ -134,9 +134,13 @@ func (c *comparison) equal(t *testing.T, requests []mad.Message) (found []mad.Me
 // fromReplica is equal, and each record must have come from the replica.
 func (c *comparison) fromReplica(t *testing.T, requests []mad.Message) []mad.Message {
 	t.Helper()
-	before := c.daemon.answered(t, policy.MAD, proxy.OutcomeReplica)
+	// A MAD with IPoIB's mask is taken for IPoIB's.
+	answered := func() int {
+		return c.daemon.answered(t, policy.MAD, proxy.OutcomeReplica) + c.daemon.answered(t, policy.IPoIB, proxy.OutcomeReplica)
+	}
+	before := answered()
 	found := c.equal(t, requests)
-	if n := c.daemon.answered(t, policy.MAD, proxy.OutcomeReplica) - before; n != len(found) || n == 0 {
+	if n := answered() - before; n != len(found) || n == 0 {
 		t.Errorf("the replica gave %d of %d answers", n, len(found))
 	}
 	return found

@@ -3,6 +3,7 @@
 package rigtest
 
 import (
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -86,4 +87,32 @@ func TestRigAdapters(t *testing.T) {
 	if out, status := try(t, local.saquery("NR")...); status == 0 {
 		t.Errorf("a virtual function asked without a GRH:\n%s", out)
 	}
+}
+
+// TestRigConnections shows that a connection works only while its path does.
+func TestRigConnections(t *testing.T) {
+	master := newSubnet(t, smOptions{})
+	startIPoIB(t, peer)
+	address := peer.ip().String()
+	connect(t, local, peer, []string{"udaddy", "-s", address}, []string{"udaddy", "-b", address})
+
+	breaks := func(change func()) {
+		t.Helper()
+		ping(t, peer)
+		server := peer.listen(t, "rping", "-s", "-a", address)
+		client := start(t, exec.Command("rping", "-c", "-v", "-a", address))
+		client.waitOutput(t, "rdma-ping-")
+		change()
+		waitFor(t, "the retries to run out", func() bool {
+			return strings.Contains(client.output(t)+server.output(t), "status 12")
+		})
+		client.kill()
+		server.kill()
+	}
+	breaks(func() { peer.unplug(t) })
+	peer.plug(t)
+	breaks(func() {
+		writeFile(t, master.dir+"/partitions.conf", "Default=0x7fff,ipoib: ALL=limited, SELF=full;")
+		master.heavySweep(t)
+	})
 }

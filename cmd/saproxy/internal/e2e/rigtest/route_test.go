@@ -4,8 +4,6 @@ package rigtest
 
 import (
 	"errors"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -22,14 +20,6 @@ func timeUntil(t *testing.T, what string, done func() bool) {
 	began := time.Now()
 	waitFor(t, "the moment when "+what, done)
 	t.Logf("%s after %v", what, time.Since(began).Round(time.Millisecond))
-}
-
-// pinNeighbour takes ARP out of rdma_cm's lookups, so that only the route can fail.
-func pinNeighbour(t *testing.T, n node) {
-	t.Helper()
-	link := strings.Fields(run(t, "ip", "-n", n.netdev(), "link", "show", n.netdev()))
-	address := link[slices.Index(link, "link/infiniband")+1]
-	run(t, "ip", "neighbour", "replace", n.ip().String(), "lladdr", address, "dev", local.netdev(), "nud", "permanent")
 }
 
 func TestRoutesFollowTheFabric(t *testing.T) {
