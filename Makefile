@@ -1,7 +1,7 @@
 GO       ?= go
 FUZZTIME ?= 30s
 
-.PHONY: build test lint test-kernel guest-run guest-skip fuzz dist dist-check compat clean
+.PHONY: build test lint test-kernel guest-1 guest-2 fuzz dist dist-check compat clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -o bin/saproxy ./cmd/saproxy
@@ -17,10 +17,10 @@ lint:
 # Boots a real kernel under QEMU. testdata/rig/install gets what that needs.
 # A guest has one CPU, so two guests take half of the tests each.
 test-kernel:
-	@$(MAKE) --no-print-directory --jobs 2 --output-sync guest-run guest-skip
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync guest-1 guest-2
 
-guest-run guest-skip: guest-%:
-	testdata/rig/run -test.$* '^Test[A-K]'
+guest-1 guest-2: guest-%:
+	RIG_SHARD=$*/2 testdata/rig/run
 
 # go test fuzzes one target at a time.
 fuzz:
