@@ -17,7 +17,7 @@ const clientMark = 0x534150
 const lowTID mad.TID = 1<<32 - 1
 
 // kernelMasks are the components in the path queries of the kernel's clients.
-var kernelMasks = [...]struct {
+var kernelMasks = []struct {
 	mask   mad.Mask
 	client policy.Client
 }{{0x340c, policy.IPoIB}, {0x780f, policy.RDMACM}, {0x3c0f, policy.RDMACM}, {0x300f, policy.SRP}}
@@ -29,7 +29,7 @@ func ClientOf(r *pcap.Record) policy.Client {
 		return policy.Client(tid >> 32)
 	}
 	if m := r.Message; r.Note.Client == "" && !r.Upstream && m.Attr() == mad.AttrPathRecord && m.Method().Response() == mad.GetResp {
-		for _, k := range &kernelMasks {
+		for _, k := range kernelMasks {
 			if k.mask == m.Mask() {
 				return k.client
 			}

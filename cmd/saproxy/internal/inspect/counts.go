@@ -25,8 +25,10 @@ func requesterOf(r *pcap.Record) requester {
 		who.lid, asked = r.Dst.LID, r.Request
 	}
 	who.port = asked.Port
-	who.program, _, _ = strings.Cut(asked.Note.Program, "[") // without the PID
-	if who.program != "" || r.Src.LID == r.Dst.LID || asked.Note.Client != "" {
+	if asked.Note.Program != "" {
+		who.program, _, _ = strings.Cut(asked.Note.Program, "[") // without the PID
+	}
+	if who.program != "" || r.Src.LID == r.Dst.LID {
 		who.client = capture.ClientOf(r)
 	}
 	return who

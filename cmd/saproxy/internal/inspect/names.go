@@ -12,10 +12,12 @@ type Names struct{ *names.Directory }
 
 // Learn takes what an answer says about ports: their descriptions, and their LIDs.
 func (n Names) Learn(r *pcap.Record) {
-	m := r.Message
-	if n.Directory == nil || m.Class() != mad.ClassSA || !m.Method().IsResponse() {
-		return
+	if n.Directory != nil && r.Message.Class() == mad.ClassSA && r.Message.Method().IsResponse() {
+		n.learn(r.Message)
 	}
+}
+
+func (n Names) learn(m mad.Message) {
 	for record := range m.Records() {
 		switch m.Attr() {
 		case mad.AttrNodeRecord:

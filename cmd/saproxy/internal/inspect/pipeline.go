@@ -15,7 +15,7 @@ const (
 	maxBatches    = 4
 )
 
-// Sink takes a capture's messages. Of a response's Request, it gets only the Time, the Port and the Note.
+// Sink takes a capture's messages. Of a response's Request, it gets only the Time, the Port and the Note's Program.
 type Sink interface {
 	Add(*pcap.Record)
 	Unanswered(*pcap.Record)
@@ -31,9 +31,8 @@ type item struct {
 
 // origin is what is kept of a response's Request.
 type origin struct {
-	time time.Time
-	port string
-	note pcap.Note
+	time          time.Time
+	port, program string
 }
 
 type batch struct {
@@ -87,7 +86,7 @@ func (p *Pipeline) add(r *pcap.Record, unanswered bool) {
 	it := &b.items[len(b.items)-1]
 	it.Record = *r
 	if it.Message, it.unanswered = b.bytes[start:], unanswered; r.Request != nil {
-		it.asked = origin{r.Request.Time, r.Request.Port, r.Request.Note}
+		it.asked = origin{r.Request.Time, r.Request.Port, r.Request.Note.Program}
 	}
 	if len(b.items) == batchMessages || len(b.bytes) >= batchBytes {
 		p.Push()
@@ -109,7 +108,7 @@ func (p *Pipeline) drain(sink Sink) (err error) {
 		for i := 0; i < len(b.items) && err == nil; i++ {
 			it := &b.items[i]
 			if it.Request != nil {
-				it.Request, request.Time, request.Port, request.Note = &request, it.asked.time, it.asked.port, it.asked.note
+				it.Request, request.Time, request.Port, request.Note.Program = &request, it.asked.time, it.asked.port, it.asked.program
 			}
 			if it.unanswered {
 				sink.Unanswered(&it.Record)

@@ -55,8 +55,8 @@ func (p *Printer) AppendLine(b []byte, r *pcap.Record) []byte {
 	} else {
 		b = appendRequest(b, m, l)
 	}
-	if name := p.Names.subjectOf(m); name != "" {
-		b = append(append(append(b, " about=("...), name...), ')')
+	if p.Names.Directory != nil {
+		b = appendName(b, " about=(", p.Names.subjectOf(m))
 	}
 	b = appendMarks(b, r)
 	if p.Verbose {
@@ -143,10 +143,17 @@ func (p *Printer) appendEndpoint(b []byte, e *pcap.Endpoint) []byte {
 	if b = appendUint(b, uint64(e.LID)); e.QP != 1 {
 		b = appendUint(append(b, '.'), uint64(e.QP))
 	}
-	if name := p.Names.ofLID(e.LID); name != "" {
-		b = append(append(append(b, '('), name...), ')')
+	if p.Names.Directory != nil {
+		b = appendName(b, "(", p.Names.ofLID(e.LID))
 	}
 	return b
+}
+
+func appendName(b []byte, opening, name string) []byte {
+	if name == "" {
+		return b
+	}
+	return append(append(append(b, opening...), name...), ')')
 }
 
 // appendWho names the party that is not the SA, or a class that is not the SA's.

@@ -6,107 +6,23 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/gopacket"
+	"golang.org/x/sys/unix"
 
 	"github.com/saproxy/saproxy/mad"
-	"github.com/saproxy/saproxy/pcap"
+	"github.com/saproxy/saproxy/proxy/port"
 )
-
-// hostCapture is a running "saproxy capture --host".
-type hostCapture struct {
-	*process
-	file string
-}
-
-func startHostCapture(t *testing.T, n node, args ...string) hostCapture {
-	t.Helper()
-	file := filepath.Join(t.TempDir(), "host.pcapng")
-	p := start(t, exec.Command("saproxy", append([]string{"capture", "--host", "--port", n.port(), "-w", file}, args...)...))
-	p.waitOutput(t, "Capturing to")
-	return hostCapture{p, file}
-}
-
-// packets returns the file's packets as describePacket gives them, sorted.
-func (c hostCapture) packets(t *testing.T) (all []string) {
-	t.Helper()
-	source := gopacket.NewPacketSource(must(pcap.NewPacketReader(bytes.NewReader(must(os.ReadFile(c.file))(t))))(t), pcap.LayerTypeERF)
-	for {
-		p, err := source.NextPacket()
-		if err == io.EOF {
-			slices.Sort(all)
-			return all
-		}
-		lrh := must(p, err)(t).Layer(pcap.LayerTypeLRH).(*pcap.LRH)
-		all = append(all, describePacket(packet{
-			slid: lrh.SLID, dlid: lrh.DLID, sl: lrh.SL, grh: p.Layer(pcap.LayerTypeGRH) != nil,
-			srcQP: uint32(p.Layer(pcap.LayerTypeDETH).(*pcap.DETH).SrcQP), destQP: uint32(p.Layer(pcap.LayerTypeBTH).(*pcap.BTH).DestQP),
-			mad: p.Layer(pcap.LayerTypeMAD).(*pcap.MAD).Message,
-		}))
-	}
-}
-
-func describePacket(p packet) string {
-	return fmt.Sprintf("%d.%d > %d.%d sl=%d grh=%v %x", p.slid, p.srcQP, p.dlid, p.destQP, p.sl, p.grh, []byte(p.mad))
-}
-
-// at returns the packets of a node's port as hostCapture.packets does.
-func (all packets) at(n node) (described []string) {
-	for _, p := range all.where(func(p packet) bool { return p.from == n || p.to == n }) {
-		described = append(described, describePacket(p))
-	}
-	slices.Sort(described)
-	return described
-}
-
-// missing returns what is in some and not in all, counting copies. Both are sorted.
-func missing(some, all []string) (rest []string) {
-	all = slices.Clone(all)
-	for _, p := range some {
-		if i, found := slices.BinarySearch(all, p); found {
-			all = slices.Delete(all, i, i+1)
-		} else {
-			rest = append(rest, p)
-		}
-	}
-	return rest
-}
-
-// holdWire stops the captures of the SM's port and the local one. Each must have all that
-// was on its wire before, and nothing that was never there. It returns the whole trace.
-func holdWire(t *testing.T, captures map[node]hostCapture) packets {
-	t.Helper()
-	// The kernel asks in its own time, so there is no quiet moment. But packets keep their
-	// order: once this query is answered, both ports have dealt with all before it.
-	flush := func() { run(t, local.saquery("-c")...) }
-	before := wire(t)
-	flush()
-	for _, c := range captures {
-		c.stop(t)
-		contains(t, c.output(t), " 0 dropped")
-	}
-	flush()
-	all := append(slices.Clone(before), wire(t)...)
-	for n, c := range captures {
-		captured := c.packets(t)
-		if lacks, extra := missing(before.at(n), captured), missing(captured, all.at(n)); lacks != nil || extra != nil {
-			t.Errorf("the capture of %s lacks %q, and adds %q", n.port(), lacks, extra)
-		}
-		t.Logf("%d packets on %s", len(captured), n.port())
-	}
-	return all
-}
 
 func TestHostCaptureHoldsTheWire(t *testing.T) {
 	const busiest, greediest = node(4), node(5)
@@ -148,11 +64,11 @@ func TestHostCaptureHoldsTheWire(t *testing.T) {
 	var summary struct {
 		Clients struct {
 			Requesters, Records struct{ Top []struct{ Name string } }
-			Stray               int
+			Stray, Repeats      int
 		}
 	}
 	out := run(t, "saproxy", "dump", "--summary", "--json", atSM.file)
-	if err := json.Unmarshal([]byte(out), &summary); err != nil || summary.Clients.Stray != 0 {
+	if err := json.Unmarshal([]byte(out), &summary); err != nil || summary.Clients.Stray > summary.Clients.Repeats { // a retry is answered again
 		t.Fatalf("%v: %s", err, out)
 	}
 	contains(t, summary.Clients.Requesters.Top[0].Name, fmt.Sprintf("LID %d ", busiest.lid(t)))
@@ -163,6 +79,62 @@ func TestHostCaptureHoldsTheWire(t *testing.T) {
 	if !regexp.MustCompile(`: \d{2,} same, 0 different\n`).MatchString(out) {
 		t.Errorf("replay printed:\n%s", out)
 	}
+}
+
+// A packet that finds the send queue full is posted later, from another place in the kernel.
+func TestHostCaptureOfABurstBeyondTheSendQueue(t *testing.T) {
+	const burst = 200 // the queue takes 128
+	newSubnet(t, smOptions{})
+	wire(t)
+	c := startHostCapture(t, local, "--attr", "NodeRecord")
+	asker, toSA := newAsker(t, local), must(local.open(t).Info())(t)
+	request := mad.NewRequest(mad.Get, mad.AttrNodeRecord, mad.NodeLID, mad.NodeRecord{LID: peer.lid(t)}.Append(nil))
+	// With real-time priority, this thread keeps the guest's one processor from the completions.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 1, Flags: unix.SCHED_FLAG_RESET_ON_FORK}, 0); err != nil {
+		t.Fatal(err)
+	}
+	defer unix.SchedSetAttr(0, &unix.SchedAttr{}, 0)
+	for tid := range mad.TID(burst) {
+		request.SetTID(tid + 1)
+		asker.send(t, request, toSA.SA(), time.Minute)
+	}
+	unix.SchedSetAttr(0, &unix.SchedAttr{}, 0)
+	for range burst {
+		asker.next(t)
+	}
+	c.stop(t)
+	want := wire(t).where(func(p packet) bool { return p.mad.Attr() == mad.AttrNodeRecord }).at(local)
+	if got := c.packets(t); !slices.Equal(got, want) || len(got) != 2*burst {
+		t.Errorf("%d packets captured, and %d on the wire", len(got), len(want))
+	}
+}
+
+func TestAHostsNoticesAreReplayed(t *testing.T) {
+	const leaving, stage = node(7), node(8)
+	newSubnet(t, smOptions{})
+	c := startHostCapture(t, local)
+	path := mad.NewRequest(mad.Get, mad.AttrPathRecord, mad.PathDGID|mad.PathSGID, mad.PathRecord{DGID: leaving.gid(), SGID: local.gid()}.Append(nil))
+	s := newSubscriber(t, local)
+	incident := func(sa port.Addr, unplug func(*testing.T)) {
+		heard := len(s.subjects())
+		s.inform(t, sa, mad.TrapPortDown, true)
+		if status := s.ask(t, sa, path).Status(); status != mad.StatusOK {
+			t.Fatalf("before the notice: %v", status)
+		}
+		unplug(t)
+		waitFor(t, "the notice", func() bool { return slices.Contains(s.subjects()[heard:], leaving.gid()) })
+		if status := s.ask(t, sa, path).Status(); status == mad.StatusOK {
+			t.Fatal("after the notice, the path is still there")
+		}
+		s.inform(t, sa, mad.TrapPortDown, false)
+	}
+	incident(smNode.addr(t), leaving.unplug)
+	c.stop(t)
+	played := start(t, exec.Command("saproxy", "replay", c.file, "--serve", "--port", stage.port()))
+	played.waitOutput(t, "1 notices")
+	incident(stage.addr(t), func(*testing.T) {})
 }
 
 func TestHostCaptureOfAStorageScan(t *testing.T) {
