@@ -12,12 +12,13 @@ import (
 
 // TestHostCaptureCost is a benchmark. It times OpenSM's answers to path queries, in turns:
 // alone, beside a capture that is stopped, so that only its eBPF programs run, and beside
-// one that writes its file on the guest's one processor.
+// one that writes its file on the guest's one processor. Without -measure it is a short run
+// whose times mean nothing.
 func TestHostCaptureCost(t *testing.T) {
-	if !*measure {
-		t.Skip("a benchmark: run it with -measure")
+	turns, perTurn := 1, 20
+	if *measure {
+		turns, perTurn = 3, 2000
 	}
-	const turns, perTurn = 3, 2000
 	newSubnet(t, smOptions{})
 	asker, toSA := newAsker(t, local), must(local.open(t).Info())(t)
 	path := mad.NewRequest(mad.Get, mad.AttrPathRecord, mad.PathDGID|mad.PathSGID, mad.PathRecord{DGID: peer.gid(), SGID: local.gid()}.Append(nil))
@@ -27,7 +28,7 @@ func TestHostCaptureCost(t *testing.T) {
 		for range perTurn {
 			asker.ask(t, toSA.SA(), path)
 		}
-		return time.Since(start) / perTurn
+		return time.Since(start) / time.Duration(perTurn)
 	}
 	turn() // warms the emulator
 	var alone, programs, writing []time.Duration
