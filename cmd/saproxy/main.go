@@ -50,6 +50,9 @@ Exit status: 0 fine, 1 failed or differs, 2 bad usage or configuration.`,
 		newCaptureCommand(),
 		newDumpCommand(),
 		newReplayCommand(),
+		newMasterCommand(),
+		newKeygenCommand(),
+		newFleetCommand(),
 		newVersionCommand(),
 	)
 	return root

@@ -19,6 +19,8 @@ contents:
     file_info: {mode: 0o755}
   - src: docs/deploy/saproxy.service
     dst: /usr/lib/systemd/system/saproxy.service
+  - src: docs/deploy/saproxy-master.service
+    dst: /usr/lib/systemd/system/saproxy-master.service
   - dst: /etc/saproxy
     type: dir
   - src: docs/deploy/saproxy.toml

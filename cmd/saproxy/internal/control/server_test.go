@@ -186,12 +186,12 @@ func TestBadRequests(t *testing.T) {
 		FlushCall.Answer(s, func(context.Context, Selection) (Flushed, error) { return Flushed{}, nil })
 	})
 	for request, want := range map[string]string{
-		"status":                                           "bad request",
-		`{"version":2,"call":"status"}`:                    "version 1 of the control protocol",
-		`{"version":1,"call":"dance"}`:                     "does not know the call",
-		`{"version":1,"call":"flush","args":{"guid":1}}`:   "unknown field",
+		"status":                                              "bad request",
+		`{"version":2,"call":"status"}`:                       "version 1 of the control protocol",
+		`{"version":1,"call":"dance"}`:                        "does not know the call",
+		`{"version":1,"call":"flush","args":{"guid":1}}`:      "unknown field",
 		`{"version":1,"call":"flush","args":{"gids":["no"]}}`: "not a GID",
-		strings.Repeat(" ", maxRequest):                    "line too long",
+		strings.Repeat(" ", maxRequest):                       "line too long",
 	} {
 		answer, _ := io.ReadAll(f.rawCall(t, request+"\n"))
 		if !bytes.HasPrefix(answer, []byte(`{"error":`)) || !bytes.Contains(answer, []byte(want)) {

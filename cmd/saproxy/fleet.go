@@ -1,0 +1,92 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/service"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
+	"github.com/saproxy/saproxy/mad"
+)
+
+func newFleetCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "fleet", Short: "See and direct all nodes, through their master"}
+	cmd.AddCommand(newFleetStatusCommand(), newFleetFlushCommand(), newFleetReloadCommand())
+	return cmd
+}
+
+// callMaster makes cmd send req to the master, and print the result with show or as JSON.
+func callMaster[Req, Item any](cmd *cobra.Command, call control.Call[Req, Item], req *Req, show func(Item) error) *cobra.Command {
+	var client control.Client
+	cmd.Flags().StringVar(&client.Path, "control", service.Socket, "reach the master at `SOCKET`")
+	asJSON := jsonFlag(cmd)
+	cmd.Args = cobra.NoArgs
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx, cancel := promptly(cmd.Context())
+		defer cancel()
+		item, err := call.Do(ctx, client, *req)
+		switch {
+		case errors.Is(err, control.ErrNoDaemon):
+			return fmt.Errorf("no master is running at %s: run this on the host of 'saproxy master', or name its socket with --control", client.Path)
+		case err != nil:
+			return err
+		case *asJSON:
+			return printJSON(cmd.OutOrStdout(), item)
+		}
+		return show(item)
+	}
+	return cmd
+}
+
+func newFleetStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show what the master sees, and its nodes",
+		Long: `Show what the master can and cannot see, and the nodes that report to it.
+Of more than ten nodes, it lists only some that are silent or degraded.`,
+	}
+	all := cmd.Flags().Bool("all", false, "list every node, as --json does")
+	return callMaster(cmd, service.StatusCall, &control.None{}, func(s master.Status) error {
+		return service.PrintStatus(cmd.OutOrStdout(), s, time.Now(), *all)
+	})
+}
+
+func newFleetFlushCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "flush",
+		Short: "Make all nodes forget what they hold",
+		Long: `Make all nodes forget everything that they hold, or what concerns one GID or LID.
+A second later, no node that has this master answers from it.`,
+		Example: `  saproxy fleet flush
+  saproxy fleet flush --gid fe80::2:c903:a1:b2c3`,
+	}
+	var req master.Flush
+	cmd.Flags().Func("gid", "only what concerns the port with this `GID`", once(&req.GID, mad.ParseGID))
+	cmd.Flags().Func("lid", "only what concerns the port with this `LID`", once(&req.LID, mad.ParseLID))
+	cmd.MarkFlagsMutuallyExclusive("gid", "lid")
+	return callMaster(cmd, service.FlushCall, &req, func(f service.Flushed) error {
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "flushed: it holds on %s within a second\n", view.Plural(f.Nodes, "node", "nodes"))
+		return err
+	})
+}
+
+func newFleetReloadCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "reload",
+		Short: "Make the master read its rules again",
+		Long: `Make the master read the file of its --rules again, as SIGHUP does. Each node takes
+the new rules as a whole with its next voucher. A file with a mistake changes nothing.`,
+	}
+	return callMaster(cmd, service.ReloadCall, &control.None{}, func(r service.Reloaded) error {
+		for _, warning := range r.Warnings {
+			fmt.Fprintln(cmd.ErrOrStderr(), "warning:", view.Text(warning))
+		}
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "reloaded %s: %s\n", view.Text(r.File), view.Plural(r.Rules, "rule", "rules"))
+		return err
+	})
+}

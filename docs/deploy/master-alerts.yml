@@ -1,0 +1,68 @@
+# Prometheus alert rules for saproxy's masters. They take the scrape job to be named
+# "saproxy-master", and a label "fabric" to tell fabrics apart where there are several.
+# A standby's master has partial coverage and no nodes, so most rules ask for the best master.
+groups:
+  - name: saproxy-master
+    rules:
+      - alert: SaproxyMasterDown
+        expr: up{job="saproxy-master"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The master on {{ $labels.instance }} does not answer"
+          description: "Its nodes work alone, and subscribe at the SA. See 'systemctl status saproxy-master' there."
+
+      - alert: SaproxyMasterNotWatching
+        expr: saproxy_master_watching == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The master on {{ $labels.instance }} gives no vouchers"
+          description: "It does not hear the SA. 'saproxy fleet status' there says why."
+
+      - alert: SaproxyMasterPartialCoverage
+        expr: max by (job, fabric) (saproxy_master_full_coverage) == 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "No master sees every kind of change"
+          description: "Nodes keep cache.ttl. 'saproxy fleet status' says what is missing."
+
+      - alert: SaproxyMasterNoClasses
+        expr: max by (job, fabric) (saproxy_master_qos) == 1 and max by (job, fabric) (saproxy_master_classes) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "QoS is on, and nodes have no classes"
+          description: "Each port number of rdma_cm goes to the SA. 'saproxy fleet status' says why."
+
+      - alert: SaproxyMasterKeepsFlushing
+        expr: increase(saproxy_master_changes_total{kind="everything"}[1h]) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: "The master on {{ $labels.instance }} emptied all caches {{ $value }} times in an hour"
+          description: "'saproxy fleet status' gives the last reason, and its log all."
+
+      - alert: SaproxyMasterDropsRequests
+        expr: sum by (instance) (rate(saproxy_master_requests_total{outcome=~"limited|overload"}[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The master on {{ $labels.instance }} drops {{ $value }} requests a second"
+          description: "A port floods it (limited), or it needs more cores (overload)."
+
+      - alert: SaproxyNodesDegraded
+        expr: saproxy_master_nodes_degraded > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes report a problem"
+          description: "'saproxy fleet status' on {{ $labels.instance }} lists them."
+
+      - alert: SaproxyNodesLackRules
+        expr: saproxy_master_nodes_other_rules > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes do not have the master's rules"
+          description: "'saproxy fleet status' on {{ $labels.instance }} lists them."
