@@ -28,11 +28,6 @@ type Options struct {
 	Logger   *slog.Logger
 }
 
-// trapRelay is implemented by ports that can pass their own traps on to the SM.
-type trapRelay interface {
-	RelayTraps(mkey uint64, sm func() port.Addr) (io.Closer, error)
-}
-
 // Steerer steers one port. As a port.Port it is that port, except that Info names the
 // real SM, so the proxy never forwards to itself.
 type Steerer struct {
@@ -137,7 +132,6 @@ func (s *Steerer) Step(serving bool) {
 var (
 	errOwnSM      = errors.New("an SM runs on this port")
 	errNotServing = errors.New("the SA agent is not registered, so nothing would answer")
-	errNoQP0      = errors.New("the port has no QP0 to steer with, as on a ConnectX-8: use 'saproxy exec', or run without --steer")
 )
 
 func (s *Steerer) step(serving bool) (steered bool, err error) {
@@ -156,7 +150,8 @@ func (s *Steerer) step(serving bool) (steered bool, err error) {
 	case !serving:
 		return s.retreat(info, errNotServing)
 	}
-	if err := s.loopback.Check(s.Port, info); err != nil {
+	err = s.loopback.Check(s.Port, info)
+	if err != nil {
 		return s.retreat(info, err)
 	}
 	switch {
@@ -188,35 +183,6 @@ func (s *Steerer) retreat(info port.Info, reason error) (steered bool, err error
 	}
 	s.stopTraps()
 	return false, reason
-}
-
-// protect starts what a steered port must not be without.
-func (s *Steerer) protect() (err error) {
-	if relay, ok := s.Port.(trapRelay); ok && s.traps == nil {
-		s.traps, err = relay.RelayTraps(s.options.MKey, func() port.Addr {
-			info, _ := s.Info()
-			return info.SA()
-		})
-		if errors.Is(err, errors.ErrUnsupported) {
-			return errNoQP0
-		} else if err != nil {
-			return fmt.Errorf("pass the port's traps on: %w", err)
-		}
-	}
-	if !s.guardian.alive() {
-		s.guardian, err = startGuardian(s.options.Guardian, s.file.Name())
-		if err != nil {
-			return fmt.Errorf("start the guardian: %w", err)
-		}
-	}
-	return nil
-}
-
-func (s *Steerer) stopTraps() {
-	if s.traps != nil {
-		s.traps.Close()
-		s.traps = nil
-	}
 }
 
 func (s *Steerer) steer(info port.Info) error {
