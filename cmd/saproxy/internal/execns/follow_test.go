@@ -71,8 +71,8 @@ func TestAThousandRanks(t *testing.T) {
 	redirect.Store(&control.Redirect{Port: "mlx5_0:1", LID: 8})
 	control.RedirectsCall.Handle(server, func(ctx context.Context, _ control.None, out control.Sender[[]control.Redirect]) error {
 		calls.Add(1)
-		for out.Send([]control.Redirect{*redirect.Load()}) == nil && ctx.Err() == nil {
-			time.Sleep(300 * time.Millisecond)
+		for ctx.Err() == nil && out.Send([]control.Redirect{*redirect.Load()}) == nil {
+			time.Sleep(500 * time.Millisecond)
 		}
 		return ctx.Err()
 	})

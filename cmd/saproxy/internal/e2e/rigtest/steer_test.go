@@ -196,11 +196,6 @@ func expectNotRedirected(t *testing.T, d *daemon, reason string) {
 
 func TestOnlyAPortThatReachesItselfIsSteered(t *testing.T) {
 	t.Run("a limited member", func(t *testing.T) {
-		t.Cleanup(func() { // IPoIB would keep the first P_Key for the next test
-			powerOn(t)
-			run(t, "rmmod", "ib_ipoib")
-			run(t, "modprobe", "ib_ipoib")
-		})
 		master := newSubnet(t, smOptions{partitions: limited})
 		startIPoIB(t, peer)
 		d := startProxy(t, quiet, "--steer")
