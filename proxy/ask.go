@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy/sa"
 )
 
 // Source is where a caller of AskFrom wants the answer to come from.
@@ -24,13 +26,21 @@ var (
 	ErrOverride = errors.New("callers may not choose the source of an answer: set api_override = true under [access]")
 	// ErrNotHeld means that only the SA could answer.
 	ErrNotHeld = errors.New("the answer is not in the cache")
+
+	errStalling = fmt.Errorf("%w lately, so the client was left to ask it itself", sa.ErrTimeout)
 )
 
 // Ask answers req as if the given kind of client had sent it to the port. A denial is a
 // response with mad.StatusDenied. The errors are those of sa.Client.Do. A caller has no
 // address for Reports, so while the engine takes those, Set(InformInfo) is denied: see Watch.
 func (e *Engine) Ask(ctx context.Context, client policy.Client, req mad.Message) (mad.Message, error) {
-	return e.ask(ctx, client, FromAny, req)
+	return e.ask(ctx, client, FromAny, req, false)
+}
+
+// AskOrDecline is Ask for a caller that can ask the SA itself, as the kernel does. While the
+// SA is known to be silent, or to take over a second, a miss fails at once.
+func (e *Engine) AskOrDecline(ctx context.Context, client policy.Client, req mad.Message) (mad.Message, error) {
+	return e.ask(ctx, client, FromAny, req, true)
 }
 
 // AskFrom is Ask for the API client, with a choice of the source.
@@ -38,7 +48,7 @@ func (e *Engine) AskFrom(ctx context.Context, source Source, req mad.Message) (m
 	if source != FromAny && !e.cfg.APIOverride {
 		return nil, ErrOverride
 	}
-	return e.ask(ctx, policy.API, source, req)
+	return e.ask(ctx, policy.API, source, req, false)
 }
 
 // TryAsk is Ask for a caller that must not wait. It returns nil unless req is a hit, and
@@ -67,12 +77,12 @@ func (e *Engine) hit(client policy.Client, req mad.Message, status mad.Status, d
 	defer e.loop.Unlock()
 	resp, outcome := e.lookup(nil, req, d, now)
 	if resp != nil {
-		e.count.answered(client, outcome)
+		e.count.answered(client, outcome, d.Rule)
 	}
 	return resp, outcome
 }
 
-func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, req mad.Message) (mad.Message, error) {
+func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, req mad.Message, impatient bool) (mad.Message, error) {
 	status, ok := screen(req)
 	if !ok || req.Method().IsResponse() {
 		e.count.drop(dropMalformed)
@@ -95,8 +105,11 @@ func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, r
 		return resp, nil
 	}
 	from := &caller{taps: &e.taps, kind: client, call: call, done: make(chan result, 1)}
+	if deadline, ok := ctx.Deadline(); ok {
+		from.wait = max(1, time.Until(deadline))
+	}
 	e.loop.Lock()
-	e.admit(&query{from: from, req: req, decision: d, refusal: status, heldOnly: source == FromCache})
+	e.admit(&query{from: from, req: req, decision: d, refusal: status, heldOnly: source == FromCache, impatient: impatient})
 	e.loop.Unlock()
 	select {
 	case r := <-from.done:

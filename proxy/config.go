@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -26,6 +27,11 @@ type Config struct {
 	// APIOverride lets callers of AskFrom choose between the SA and the cache.
 	APIOverride bool
 
+	// SAKey is the SA_Key, if not zero. The engine uses it only to see its own subscriptions.
+	SAKey uint64
+	// Master, if not nil, is followed in place of notices and heartbeats.
+	Master *MasterConfig
+
 	Policy policy.Policy // nil caches whatever can be cached
 	Logger *slog.Logger  // nil logs nothing
 }
@@ -45,6 +51,7 @@ type ReplicaConfig struct {
 	Mode              ReplicaMode
 	Sweep             time.Duration
 	UnsubscribedSweep time.Duration
+	Storage           bool // keep the replica of the fabric's storage from the start
 }
 
 // ReplicaMode is one of ReplicaAuto, ReplicaAlways and ReplicaOff.
@@ -72,6 +79,8 @@ type NoticeConfig struct {
 
 // DefaultConfig returns the configuration of a daemon that has no file.
 func DefaultConfig() Config {
+	upstream := sa.DefaultConfig()
+	upstream.Window = 0 // automatic
 	return Config{
 		Cache: CacheConfig{
 			Entries: 65536, Bytes: 64 << 20, TTL: 10 * time.Minute, UnsubscribedTTL: time.Minute,
@@ -79,7 +88,7 @@ func DefaultConfig() Config {
 		},
 		Replica: ReplicaConfig{Mode: ReplicaAuto, Sweep: 10 * time.Minute, UnsubscribedSweep: time.Minute},
 		Notices: NoticeConfig{Reports: true, LinkChanges: true, Heartbeat: 10 * time.Second},
-		SA:      sa.DefaultConfig(),
+		SA:      upstream,
 		Agent:   true,
 	}
 }
@@ -97,6 +106,8 @@ func (c *Config) check() error {
 		return errors.New("the TTLs, the sweep periods and the heartbeat must be positive")
 	case min(c.Cache.NegativeTTL, c.Cache.ServeStale) < 0:
 		return errors.New("the negative TTL and the time to serve stale entries must not be negative")
+	case c.Master != nil && c.Master.TTL < 0:
+		return errors.New("the TTL under a master must not be negative")
 	}
 	return nil
 }
@@ -106,8 +117,12 @@ func (c *Config) limits() store.Limits {
 }
 
 func (c *Config) ttls() store.TTLs {
+	covered := DefaultMasterTTL
+	if c.Master != nil {
+		covered = cmp.Or(c.Master.TTL, covered)
+	}
 	return store.TTLs{
-		Long: c.Cache.TTL, Short: c.Cache.UnsubscribedTTL, Negative: c.Cache.NegativeTTL, ServeStale: c.Cache.ServeStale,
+		Covered: covered, Long: c.Cache.TTL, Short: c.Cache.UnsubscribedTTL, Negative: c.Cache.NegativeTTL, ServeStale: c.Cache.ServeStale,
 		LongTable: c.Replica.Sweep, ShortTable: c.Replica.UnsubscribedSweep,
 	}
 }

@@ -12,22 +12,35 @@ const ipoibMask = mad.PathDGID | mad.PathSGID | mad.PathTClass | mad.PathNumbPat
 
 // decide sets d, which must be zero. It runs the user's policy, so never under the lock.
 func (e *Engine) decide(d *policy.Decision, client policy.Client, req mad.Message) {
-	decide(d, *e.policy.Load(), policy.Query{Client: client, Port: e.name, Request: req})
+	decide(d, policies{*e.policy.Load(), e.master.policy()}, policy.Query{Client: client, Port: e.name, Request: req})
 }
 
-// decide sets d, which must be zero, to what is done with q under p, which may be nil.
-// It reports whether that is not p's own action, because q is IPoIB's.
-func decide(d *policy.Decision, p policy.Policy, q policy.Query) (overruled bool) {
-	if p != nil {
-		*d = p.Decide(q)
+// policies is a node's own policy, and its master's for the queries that that leaves alone.
+// Either may be nil.
+type policies struct{ own, master policy.Policy }
+
+func (p policies) decide(d *policy.Decision, q policy.Query) {
+	if p.own != nil {
+		*d = p.own.Decide(q)
 	}
-	if d.Action != policy.Cache || d.CacheIPoIB || !isIPoIB(&q) {
+	if p.master != nil && *d == (policy.Decision{}) {
+		*d = p.master.Decide(q)
+	}
+}
+
+// decide sets d, which must be zero, to what is done with q. It reports whether that is
+// not the policies' own action, because q is IPoIB's.
+func decide(d *policy.Decision, p policies, q policy.Query) (overruled bool) {
+	p.decide(d, q)
+	if d.Action != policy.Cache || d.CacheIPoIB || !isIPoIB(q.Client, q.Request) {
 		return false
 	}
-	if p != nil && q.Client != policy.IPoIB {
+	if q.Client != policy.IPoIB {
 		// A rule that names IPoIB covers it on a steered port too.
+		var named policy.Decision
 		q.Client = policy.IPoIB
-		if named := p.Decide(q); named.Action == policy.Cache && named.CacheIPoIB {
+		p.decide(&named, q)
+		if named.Action == policy.Cache && named.CacheIPoIB {
 			*d = named
 			return false
 		}
@@ -36,11 +49,10 @@ func decide(d *policy.Decision, p policy.Policy, q policy.Query) (overruled bool
 	return true
 }
 
-// isIPoIB reports whether q comes from IPoIB: by netlink, or as a MAD on a steered port.
-func isIPoIB(q *policy.Query) bool {
-	req := q.Request
-	return q.Client == policy.IPoIB ||
-		q.Client == policy.MAD && req.Mask() == ipoibMask && req.Attr() == mad.AttrPathRecord && req.Method() == mad.Get
+// isIPoIB reports whether req comes from IPoIB: by netlink, or as a MAD on a steered port.
+func isIPoIB(client policy.Client, req mad.Message) bool {
+	return client == policy.IPoIB ||
+		client == policy.MAD && req.Mask() == ipoibMask && req.Attr() == mad.AttrPathRecord && req.Method() == mad.Get
 }
 
 // Treatment is what an engine does with a query.
@@ -53,7 +65,7 @@ type Treatment struct {
 // Explain returns what an engine with the policy p, which may be nil, does with q.
 func Explain(p policy.Policy, q policy.Query) Treatment {
 	var t Treatment
-	if decide(&t.Decision, p, q) {
+	if decide(&t.Decision, policies{own: p}, q) {
 		t.Remark = "IPoIB keeps a path for good, so only a rule that names the client ipoib lets it use the cache"
 	}
 	var key cache.Key

@@ -16,6 +16,7 @@ import (
 	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/fetch"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
+	"github.com/saproxy/saproxy/proxy/internal/storage"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/internal/subs"
 	"github.com/saproxy/saproxy/proxy/port"
@@ -44,16 +45,21 @@ type Engine struct {
 	subs    *subs.Manager
 	front   front
 	reports reportsClaim
+	master  masterLink
+	storage *storage.Replica
 
-	loop    *loop.Loop
-	store   *store.Store
-	fabric  *fabric.Monitor
-	tables  *fetch.Fetcher
-	pinning loop.Timer // until the tables of ReplicaAlways are fetched
-	pending pendingQueries
-	misses  misses
-	relay   relay
-	count   counters
+	loop      *loop.Loop
+	upstream  loop.SA
+	store     *store.Store
+	fabric    *fabric.Monitor
+	tables    *fetch.Fetcher
+	pinning   loop.Timer // until the tables of ReplicaAlways are fetched
+	pending   pendingQueries
+	portDoubt loop.Timer // see watchForNewSM
+	misses    misses
+	count     counters
+
+	storageInUse bool
 }
 
 // New starts an engine on p, which may be down. Where another program holds the SA's
@@ -74,13 +80,20 @@ func New(p port.Port, cfg Config) (*Engine, error) {
 	if err := e.front.claim(info); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
-	e.reports.claim()
+	if err := e.master.configure(cfg.Master); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	e.reports.needed.Store(cfg.Master == nil)
+	e.reports.sync()
 	e.loop.Do(func() {
 		e.fabric.SetPort(info)
 		if cfg.Replica.Mode == ReplicaAlways {
-			e.fabric.Wake()
+			e.fabric.Wake(true)
 		}
 	})
+	if cfg.Replica.Storage {
+		e.storage.Pin()
+	}
 	e.tasks.Go(func() { e.fabric.Port.Run(e.ctx, e.reports.reclaim) })
 	return e, nil
 }
@@ -94,20 +107,21 @@ func (e *Engine) wire() {
 	e.log = loop.NewLog(logger.With("port", e.name))
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.SetPolicy(cfg.Policy)
-	e.front.e, e.reports.e = e, e
+	e.front.e, e.reports.e, e.master.e = e, e, e
+	e.storage = e.newStorage()
 	e.subs = subs.New(subs.Config{
 		SA: e.sa, Lane: loop.LaneControl, Send: e.front.sendReport, All: cfg.Notices.SubscribeAll,
 		Changed: func() { e.loop.Do(e.fabric.FollowSubscriptions) },
 	})
-	upstream := loop.SA{Loop: e.loop, Client: e.sa}
+	e.upstream = loop.SA{Loop: e.loop, Client: e.sa}
 	e.store = store.New(cfg.limits(), cfg.ttls())
 	e.fabric = fabric.New(
-		fabric.Config{Heartbeat: cfg.Notices.Heartbeat, ServeStale: cfg.Cache.ServeStale, LinkChanges: cfg.Notices.LinkChanges},
-		keeper{e}, e.port, upstream, e.subs, e.log)
-	e.tables = fetch.New(upstream, e.store, e.fabric, e.log)
+		fabric.Config{Heartbeat: cfg.Notices.Heartbeat, Key: cfg.SAKey, LinkChanges: cfg.Notices.LinkChanges},
+		keeper{e}, e.port, e.upstream, e.subs, e.log)
+	e.tables = fetch.New(e.upstream, e.store, e.fabric, e.log, e.misses.answerWaiters)
+	e.count.rules = map[string]*uint64{}
 	e.pending.mads = map[sentMAD]*query{}
-	e.misses = misses{e: e, sa: upstream, flights: map[cache.Key]*flight{}}
-	e.relay = relay{e: e, sa: upstream, writes: map[writer][]*query{}}
+	e.misses = misses{e: e, sa: e.upstream, flights: map[cache.Key]*flight{}}
 }
 
 // Close withdraws the subscriptions, fails the queries under way and gives the methods
@@ -127,7 +141,8 @@ func (e *Engine) Close() error {
 	}
 	e.cancel()
 	e.tasks.Wait()
-	err := errors.Join(e.front.agent.close(), e.reports.release())
+	e.storage.Close()
+	err := errors.Join(e.master.configure(nil), e.front.agent.close(), e.reports.release())
 	e.subs.Close()
 	err = errors.Join(err, e.sa.Close())
 	e.log.Flush()
@@ -136,6 +151,23 @@ func (e *Engine) Close() error {
 
 // SetPolicy replaces the policy for all later queries. Nil caches whatever can be cached.
 func (e *Engine) SetPolicy(p policy.Policy) { e.policy.Store(&p) }
+
+// Reconfigure applies the TTLs, the sweep periods and the master of cfg, and ignores the
+// rest. What is held stays.
+func (e *Engine) Reconfigure(cfg Config) error {
+	if err := cfg.check(); err != nil {
+		return err
+	}
+	if err := e.master.configure(cfg.Master); err != nil {
+		return err
+	}
+	e.loop.Do(func() {
+		e.store.SetTTLs(cfg.ttls())
+		e.fabric.FollowTTLs()
+		e.tables.RescheduleSweeps()
+	})
+	return nil
+}
 
 // await runs start under the lock, and waits without it until done has been called, once.
 func (e *Engine) await(ctx context.Context, start func(done func(error))) error {
@@ -165,4 +197,30 @@ func (e *Engine) awaitPort(ctx context.Context) (port.Info, error) {
 		return port.Info{}, err
 	}
 	return info, nil
+}
+
+// awaitVoucher waits until a master, if there is one, has had its say. It takes the lock itself.
+func (e *Engine) awaitVoucher(ctx context.Context) error {
+	return e.await(ctx, func(done func(error)) {
+		if master := e.fabric.Master(); master.Use(e.loop.Now()) {
+			done(nil)
+		} else {
+			master.Wait(func() { done(nil) })
+		}
+	})
+}
+
+// awaitFabric wakes the engine, and waits until it hears of changes and knows the QoS mode,
+// or has tried to. It takes the lock itself.
+func (e *Engine) awaitFabric(ctx context.Context, descriptions bool) error {
+	if _, err := e.awaitPort(ctx); err != nil {
+		return err
+	}
+	if err := e.awaitVoucher(ctx); err != nil {
+		return err
+	}
+	return e.await(ctx, func(done func(error)) {
+		e.fabric.Wake(descriptions)
+		e.fabric.WhenAwake(func() { done(nil) })
+	})
 }

@@ -59,7 +59,7 @@ func (f *front) serve(p port.Packet) {
 	e.loop.Lock()
 	if where := placeOf(&p.From, &e.fabric.View().Port); status == mad.StatusOK && (where == local || where == stranger && e.cfg.Remote) {
 		if resp, outcome := e.lookup(f.buffer[:0], req, &d, now); resp != nil {
-			e.count.answered(policy.MAD, outcome)
+			e.count.answered(policy.MAD, outcome, d.Rule)
 			e.loop.Unlock()
 			f.reply(resp, &p.From, outcome, d.Rule)
 			return

@@ -37,6 +37,8 @@ type setup struct {
 	fabric sim.Config
 	engine func(*Config)
 	before func(*sim.Fabric)
+	// awake has the engine subscribe first. Else its first miss costs two queries.
+	awake bool
 }
 
 // cacheIPoIB is the policy that lets IPoIB use the cache too.
@@ -64,6 +66,9 @@ func onFabric(t *testing.T, s setup, test func(*testing.T, *node)) {
 		t.Cleanup(func() { e.Close() })
 		n := &node{Engine: e, t: t, fabric: f}
 		n.client = n.clientOn(f.Port(0))
+		if s.awake {
+			n.wake()
+		}
 		test(t, n)
 	})
 }
@@ -228,4 +233,11 @@ func (n *node) portIdle() (idle bool) {
 func (n *node) waiting() (queries int) {
 	n.loop.Do(func() { queries = max(len(n.pending.all()), len(n.pending.mads)) })
 	return queries
+}
+
+func (n *node) wake() {
+	n.t.Helper()
+	if err := n.awaitFabric(n.t.Context(), false); err != nil {
+		n.t.Fatal(err)
+	}
 }

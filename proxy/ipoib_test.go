@@ -30,7 +30,7 @@ func TestOnlyARuleThatNamesIPoIBLetsItUseTheCache(t *testing.T) {
 		"other clients": {rule: policy.Rule{Match: clients(policy.MAD, policy.RDMACM)}},
 		"ipoib":         {rule: policy.Rule{Match: clients(policy.IPoIB)}, cached: true},
 	} {
-		onFabric(t, setup{}, func(t *testing.T, n *node) {
+		onFabric(t, setup{awake: true}, func(t *testing.T, n *node) {
 			n.SetPolicy(mustRules(t, c.rule))
 			req := n.path(ipoibMask, 1)
 			cost := n.cost(func() {

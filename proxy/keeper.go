@@ -12,10 +12,11 @@ import (
 type keeper struct{ e *Engine }
 
 func (k keeper) SetView(v store.View) {
-	e, ttl := k.e, k.TTL()
+	e, before := k.e, k.e.store.Guard()
 	e.store.SetView(v)
 	e.taps.lid.Store(uint32(v.Port.LID))
-	if k.TTL() < ttl {
+	e.master.setPort(v.Port)
+	if v.Guard != before {
 		e.tables.RescheduleSweeps()
 	}
 }
@@ -34,10 +35,17 @@ func (k keeper) Tidy() (holding, busy bool) {
 		e.misses.renew(question)
 	}
 	wantsTables := e.tables.Tidy()
-	return !e.store.Empty() || wantsTables, len(e.misses.flights) > 0 || e.cfg.Replica.Mode == ReplicaAlways
+	return !e.store.Empty() || wantsTables || e.storageInUse, len(e.misses.flights) > 0 || e.cfg.Replica.Mode == ReplicaAlways
 }
 
 func (k keeper) TTL() time.Duration { return k.e.store.TTL(0) }
+
+func (k keeper) TTLs() store.TTLs { return k.e.store.TTLs() }
+
+func (k keeper) NeedReports(needed bool) {
+	k.e.reports.needed.Store(needed)
+	k.e.reports.syncSoon()
+}
 
 func (k keeper) Woke() { k.e.schedulePinned() }
 
@@ -48,6 +56,7 @@ func (k keeper) IsAgent() bool { return k.e.front.agent.held() }
 func (e *Engine) invalidate(c store.Change) (dropped int) {
 	effect := e.store.Apply(c, e.loop.Now())
 	e.tables.Follow(c, effect)
+	e.tellStorage(c, effect)
 	if effect.Everything {
 		e.schedulePinned()
 	}
@@ -70,10 +79,7 @@ func (e *Engine) FlushGID(gid mad.GID) (n int) {
 
 // FlushLID is FlushGID for whichever port has, or is held to have, the LID.
 func (e *Engine) FlushLID(lid mad.LID) (n int) {
-	e.loop.Do(func() {
-		for _, guid := range e.store.PortsAt(lid) {
-			n += e.invalidate(store.Change{Kind: store.PortArrived, Cause: store.CauseManual, GUID: guid})
-		}
-	})
+	change := store.Change{Kind: store.LIDs, Cause: store.CauseManual, LIDs: []mad.LIDRange{{First: lid, Last: lid}}}
+	e.loop.Do(func() { n = e.invalidate(change) })
 	return n
 }

@@ -2,136 +2,219 @@ package proxy
 
 import (
 	"bytes"
+	"slices"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/internal/cache"
+	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
 const (
-	// stalePatience is how long the SA may take before an expired path is served instead.
-	// Clients give up after a second.
-	stalePatience = 300 * time.Millisecond
-	tablePatience = 800 * time.Millisecond // of a miss that waits for its table
+	// probePeriod is how often queries that are not waited for look whether the SA is back.
+	probePeriod = time.Second
+	// maxShareAge is the age from which a flight takes on no more waiters.
+	maxShareAge = 4 * time.Second
 )
 
-// misses asks the SA for the paths that the store should hold.
+// misses asks the SA for the answers that the store should hold.
 type misses struct {
-	e       *Engine
-	sa      loop.SA
-	flights map[cache.Key]*flight
+	e         *Engine
+	sa        loop.SA
+	flights   map[cache.Key]*flight // the latest for each key
+	nextProbe loop.Time
 }
 
-// flight is a path query on its way to the SA, for all who want that key meanwhile.
+// flight is a query on its way to the SA, for all who want that key meanwhile.
 type flight struct {
 	question store.Question
 	stamp    cache.Stamp
+	retries  bool // of the proxy's own
 	call     loop.Call
+	overdue  loop.Timer
 	waiters  []*query
 	keep     bool // false for a mere recheck, which must not keep an entry alive
 }
 
 // start has q, which is planned, answered by the SA or by a table that is on its way.
 func (m *misses) start(q *query) {
-	e := m.e
+	e, question := m.e, q.question()
+	first := !q.missed
 	q.missed = true
-	e.fabric.Wake()
-	if e.fabric.Waking() && !q.waitedToWake {
-		q.waitedToWake = true
-		e.fabric.WhenAwake(func() { e.dispatch(q) })
+	// An answer for IPoIB can serve nobody else, and is not worth a subscription.
+	wakes := q.decision.Action == policy.Cache || q.decision.QoS != nil || !isIPoIB(q.from.client(), q.req)
+	if wakes && !e.fabric.Ready(question.Key.IsNode()) && q.decision.QoS == nil {
+		m.wakeWith(q)
 		return
 	}
-	question := store.Question{Key: q.plan.Key, Asked: q.plan.Asked, TTL: q.decision.TTL}
-	f := m.flights[question.Key]
-	if f != nil && q.decision.Action == policy.Refresh && f.stamp.At < q.arrived.At {
-		f.keep = false // its answer may be older than q
-		f = nil
+	if wakes {
+		e.fabric.Wake(question.Key.IsNode())
 	}
-	overdue := e.fabric.Silent() || f != nil && e.loop.Now()-f.stamp.At >= stalePatience
-	if overdue && m.serveStale(q) {
-		if len(m.flights) == 0 { // one query at a time finds out when the SA is back
-			m.startQuery(question, loop.LaneRefresh).keep = true
-		}
+	if wakes && e.fabric.Waking() && e.hold(q, e.fabric.WhenAwake) {
 		return
 	}
-	if f == nil {
-		if m.awaitTable(q) {
-			return
-		}
-		f = m.startQuery(question, loop.LaneOf(q.from.client()))
+	if first {
+		e.count.noteMiss(&q.plan, e.fabric.View(), e.loop.Now())
 	}
-	f.waiters, f.keep, f.question.TTL = append(f.waiters, q), true, question.TTL
-	e.loop.After(&q.timer, stalePatience, func() { m.serveStale(q) })
+	hasStale := m.stale(q) != nil
+	switch f := m.shareable(q); {
+	case hasStale && e.fabric.StillSilent():
+		m.probe(question)
+		m.serveStale(q)
+	case q.impatient && e.fabric.Stalling():
+		m.probe(question)
+		e.fail(q, errStalling)
+	case f != nil:
+		f.call.Repeat(e.loop.Wall(q.arrived))
+		m.join(f, q)
+	case m.awaitTable(q, hasStale):
+	default:
+		m.join(m.startQuery(question, e.options(q)), q)
+	}
 }
 
-// awaitTable reports whether q now waits for a table that may answer it.
-func (m *misses) awaitTable(q *query) bool {
-	e := m.e
-	if e.cfg.Replica.Mode == ReplicaOff || q.decision.Action != policy.Cache || q.waitedForTable {
-		return false
+// wakeWith sends the first miss of a sleeping engine ahead of the subscription. Its answer
+// may miss a notice and cannot be kept, so it is fetched again for the next to ask.
+func (m *misses) wakeWith(q *query) {
+	e, options := m.e, m.e.options(q)
+	m.join(m.startQuery(q.question(), options), q)
+	e.fabric.Wake(q.plan.Key.IsNode())
+	if !e.fabric.Waking() {
+		return
 	}
-	gate := e.tables.Miss(&q.plan, q.decision.TTL)
-	if gate == nil {
-		return false
-	}
-	e.loop.After(&q.timer, q.arrived.At+tablePatience-e.loop.Now(), func() {
-		q.waitedForTable = true
-		e.dispatch(q)
-	})
-	gate.Wait(func() {
-		if !q.waitedForTable {
-			q.timer.Stop()
-			e.dispatch(q)
+	e.fabric.WhenAwake(func() {
+		var plan store.Plan
+		e.store.Plan(&plan, q.req, &q.decision)
+		f := m.flights[plan.Key]
+		underWay := f != nil && !e.store.Overtaken(f.stamp) && !plan.Key.IsNode()
+		if e.fabric.Awake() && !underWay && !e.store.Holds(&plan.Key) && !isLargeTable(q.req) {
+			question := plan.Question(q.from.client(), q.decision.TTL)
+			m.startQuery(question, options).keep = true
+			m.countTowardsTable(&question, q.decision.Action)
 		}
 	})
-	return true
+}
+
+// shareable returns the flight whose answer would be as good for q as its own, or nil.
+func (m *misses) shareable(q *query) *flight {
+	e, f := m.e, m.flights[q.plan.Key]
+	_, retries := q.from.patience()
+	switch now := e.loop.Now(); {
+	case f == nil, now-f.stamp.At >= maxShareAge, f.retries != retries:
+		return nil
+	case f.stamp.Before(e.store.Stamp(now)): // q may have come because of that change
+		return nil
+	case q.decision.Action == policy.Refresh && f.stamp.At < q.arrived:
+		return nil
+	}
+	return f
+}
+
+func (m *misses) join(f *flight, q *query) {
+	e := m.e
+	f.waiters, f.keep, f.question.TTL = append(f.waiters, q), e.fabric.Awake() || q.decision.Action == policy.Cache, q.decision.TTL
+	q.call = &f.call
+	e.loop.After(&q.timer, q.arrived+stalePatience-e.loop.Now(), func() {
+		if m.serveStale(q) {
+			e.fabric.Overdue(f.stamp.At)
+		}
+	})
+}
+
+// awaitTable counts q towards a table, and reports whether q now waits for one. With an
+// expired path to fall back on, it does not: its own query must have its chance first.
+func (m *misses) awaitTable(q *query, hasStale bool) bool {
+	gate := m.countTowardsTable(new(q.question()), q.decision.Action)
+	return gate != nil && !hasStale && m.e.hold(q, gate.Wait)
+}
+
+// countTowardsTable returns the gate of a table that is about to come, or nil.
+func (m *misses) countTowardsTable(question *store.Question, action policy.Action) *loop.Gate {
+	if m.e.cfg.Replica.Mode == ReplicaOff || action != policy.Cache {
+		return nil
+	}
+	return m.e.tables.Miss(question)
+}
+
+// answerWaiters lets a table that has just come answer whatever still waits for the SA.
+func (m *misses) answerWaiters() {
+	e := m.e
+	for key, f := range m.flights {
+		if len(f.waiters) == 0 {
+			continue
+		}
+		f.waiters = slices.DeleteFunc(f.waiters, func(q *query) bool { return q.ended() || e.serveHeld(q) })
+		if len(f.waiters) == 0 {
+			f.call.Cancel()
+			f.overdue.Stop()
+			delete(m.flights, key)
+		}
+	}
+}
+
+func (m *misses) stale(q *query) mad.Message {
+	if q.ended() || q.decision.Action != policy.Cache {
+		return nil
+	}
+	return m.e.store.Stale(&q.plan, q.req, q.decision.TTL, m.e.loop.Now())
 }
 
 // serveStale answers q with an expired path, and reports whether it had one.
 func (m *misses) serveStale(q *query) bool {
-	if q.ended() || q.decision.Action != policy.Cache {
-		return false
-	}
-	resp := m.e.store.Stale(&q.plan, q.req, q.decision.TTL, m.e.loop.Now())
+	resp := m.stale(q)
 	if resp != nil {
 		m.e.finish(q, sa.Reply{Message: resp}, OutcomeStale)
 	}
 	return resp != nil
 }
 
+// probe lets one query at a time find out when the SA is back.
+func (m *misses) probe(question store.Question) {
+	if now := m.e.loop.Now(); now >= m.nextProbe {
+		m.nextProbe = now + probePeriod
+		m.startQuery(question, m.e.backgroundOptions()).keep = m.e.fabric.Awake()
+	}
+}
+
 // renew fetches an entry in use again before it expires, as far as the SA's budget allows.
 func (m *misses) renew(question store.Question) {
 	e := m.e
 	if !e.fabric.Silent() && m.flights[question.Key] == nil && e.fabric.Budget.TakeRefresh(e.loop.Now()) {
-		m.startQuery(question, loop.LaneRefresh).keep = true
+		m.startQuery(question, e.backgroundOptions()).keep = true
 	}
 }
 
 // recheck asks for a held path, only to compare it.
 func (m *misses) recheck(question store.Question) {
 	if m.flights[question.Key] == nil {
-		m.startQuery(question, loop.LaneRefresh)
+		m.startQuery(question, m.e.backgroundOptions())
 	}
 }
 
-func (m *misses) startQuery(question store.Question, lane sa.Lane) *flight {
-	f := &flight{question: question, stamp: m.e.store.Stamp(m.e.loop.Now())}
-	m.flights[question.Key] = f
-	m.sa.Ask(&f.call, question.Request(), sa.Options{Lane: lane}, func(r sa.Reply, err error) {
-		if m.flights[question.Key] == f {
-			delete(m.flights, question.Key)
-		}
-		if err == nil || question.Key.HasEnds() { // a healthy SA may ignore a table
-			m.e.fabric.Heard(f.stamp.At, err)
+func (m *misses) startQuery(question store.Question, o sa.Options) *flight {
+	e, key := m.e, question.Key
+	if former := m.flights[key]; former != nil {
+		former.keep = false // its answer must not replace a newer one
+	}
+	f := &flight{question: question, stamp: e.store.Stamp(e.loop.Now()), retries: o.Retries >= 0}
+	m.flights[key] = f
+	if key.HasEnds() { // a healthy SA may ignore a table, or a NodeRecord
+		e.loop.After(&f.overdue, fabric.SlowAnswer, func() { e.fabric.Overdue(f.stamp.At) })
+	}
+	m.sa.Ask(&f.call, question.Request(), o, func(r sa.Reply, err error) {
+		f.overdue.Stop()
+		latest := m.flights[key] == f
+		if latest {
+			delete(m.flights, key)
 		}
 		if err != nil {
 			m.handleFailure(f, err)
 		} else {
-			m.handleReply(f, r)
+			m.handleReply(f, r, latest)
 		}
 	})
 	return f
@@ -145,27 +228,40 @@ func (m *misses) handleFailure(f *flight, err error) {
 	}
 }
 
-func (m *misses) handleReply(f *flight, r sa.Reply) {
+func (m *misses) handleReply(f *flight, r sa.Reply, latest bool) {
 	e := m.e
+	if f.question.Key.HasEnds() {
+		e.fabric.Heard(f.stamp.At, nil)
+	} else {
+		e.fabric.Heard(e.loop.Now(), nil) // a table's time says nothing of a Get's
+	}
 	v := e.store.Judge(&f.question, f.stamp, r.Message, r.Cut)
-	if v.Differs {
-		e.fabric.Mismatch()
-	}
-	if v.Sound && !v.Answer.Negative() {
-		e.fabric.Budget.Saw(v.Answer.Path(v.Answer.Len()-1).DLID, e.fabric.View().Port.LMC)
-	}
-	if v.Sound && (f.keep || v.Answer.Negative() && e.cfg.Cache.NegativeTTL == 0) {
-		e.store.Keep(&f.question, f.stamp.At, &v)
+	e.tables.Answered(&f.question.Key, !v.Answer.Negative())
+	if v.Sound && latest {
+		m.learn(f, &v)
 	}
 	for i, q := range f.waiters {
-		switch {
-		case v.Overtaken && f.stamp.Before(q.arrived): // it may have come because of the notice
-			e.loop.Soon(func() { e.dispatch(q) })
-		case q.plan.CanAnswer(&v.Answer, v.Exact):
+		if q.plan.CanAnswer(&v.Answer, v.Exact) {
 			e.finish(q, sa.Reply{Message: q.plan.AppendReply(nil, q.req, &v.Answer, uint32(i))}, OutcomeMiss)
-		default:
+		} else {
 			e.finish(q, readdress(r, q.req), OutcomeMiss)
 		}
+	}
+}
+
+// learn acts on a sound answer, and keeps it.
+func (m *misses) learn(f *flight, v *store.Verdict) {
+	e := m.e
+	if v.Mismatch != nil {
+		e.fabric.Mismatch(v.Mismatch)
+	} else if v.Compared {
+		e.fabric.ComparedSL(!v.OtherSL)
+	}
+	if !v.Answer.Negative() {
+		e.fabric.Budget.Saw(v.Answer.Path(v.Answer.Len()-1).DLID, e.fabric.View().Port.LMC)
+	}
+	if f.keep && e.fabric.Awake() {
+		e.store.Keep(&f.question, f.stamp.At, v)
 	}
 }
 

@@ -1,6 +1,8 @@
 package proxy
 
 import (
+	"time"
+
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/port"
@@ -15,6 +17,9 @@ type origin interface {
 	sender() (port.Addr, bool)
 	// place returns where the client is, seen from the port.
 	place(*port.Info) place
+	// patience returns how long the client may wait, or 0 if that is as long as the retries
+	// take, and whether it relies on the proxy for those.
+	patience() (wait time.Duration, retries bool)
 	reply(r sa.Reply, outcome Outcome, rule string)
 	// fail ends the query without a response.
 	fail(error)
@@ -52,6 +57,8 @@ func (c *portClient) sender() (port.Addr, bool) { return c.addr, true }
 
 func (c *portClient) place(info *port.Info) place { return placeOf(&c.addr, info) }
 
+func (c *portClient) patience() (time.Duration, bool) { return answerWait, false }
+
 func (c *portClient) reply(r sa.Reply, outcome Outcome, rule string) {
 	c.front.reply(r.Message, &c.addr, outcome, rule)
 }
@@ -63,7 +70,8 @@ func (c *portClient) fail(error) {}
 type caller struct {
 	taps *taps
 	kind policy.Client
-	call uint32 // see Event.Call
+	call uint32        // see Event.Call
+	wait time.Duration // until its deadline, or 0 without one
 	done chan result
 }
 
@@ -77,6 +85,11 @@ func (c *caller) client() policy.Client { return c.kind }
 func (c *caller) sender() (port.Addr, bool) { return port.Addr{}, false }
 
 func (c *caller) place(*port.Info) place { return local }
+
+// patience takes a kernel's lookup with a deadline to have a fallback: it then asks the SA itself.
+func (c *caller) patience() (time.Duration, bool) {
+	return c.wait, c.wait == 0 || c.kind == policy.API || c.kind == policy.MAD
+}
 
 func (c *caller) reply(r sa.Reply, outcome Outcome, rule string) {
 	c.taps.answeredCall(c.call, c.kind, r.Message, outcome, rule)

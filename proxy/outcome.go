@@ -3,9 +3,6 @@ package proxy
 import (
 	"fmt"
 	"slices"
-	"sync/atomic"
-
-	"github.com/saproxy/saproxy/policy"
 )
 
 // Outcome is how a query ended.
@@ -45,33 +42,3 @@ func (o *Outcome) UnmarshalText(b []byte) error {
 	*o = Outcome(i)
 	return nil
 }
-
-// drop is why a message was not served. The names are keys of Status.Drops.
-type drop uint8
-
-const (
-	dropMalformed drop = iota
-	dropUnsupported
-	dropStranger
-	dropRetransmission
-	dropOverload
-	dropForgedReport
-	dropSendFailed
-)
-
-var dropNames = [...]string{"malformed", "unsupported", "stranger", "retransmission", "overload", "forged_report", "send_failed"}
-
-// clients is the number of kinds of client.
-const clients = int(policy.API) + 1
-
-type counters struct {
-	drops [len(dropNames)]atomic.Uint64 // these need no lock
-
-	queries      [clients][len(outcomeNames)]uint64
-	failedMisses uint64
-	notices      uint64
-}
-
-func (c *counters) drop(why drop) { c.drops[why].Add(1) }
-
-func (c *counters) answered(client policy.Client, o Outcome) { c.queries[client][o]++ }

@@ -4,6 +4,8 @@ import (
 	"container/list"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy/internal/loop"
 	"github.com/saproxy/saproxy/proxy/port"
 )
 
@@ -55,6 +57,14 @@ func (p *pendingQueries) add(q *query) bool {
 	return waiting.Len() <= maxPending && (longBytes(q) == 0 || p.bytes <= maxPendingBytes)
 }
 
+// oldestIfFull returns the query of a kind of client that has waited longest, if that kind can have no more.
+func (p *pendingQueries) oldestIfFull(client policy.Client) *query {
+	if waiting := &p.byClient[client]; waiting.Len() >= maxPending {
+		return waiting.Front().Value.(*query)
+	}
+	return nil
+}
+
 func (p *pendingQueries) remove(q *query) {
 	if id, ok := sentMADOf(q); ok {
 		delete(p.mads, id)
@@ -78,4 +88,16 @@ func (p *pendingQueries) all() (queries []*query) {
 		}
 	}
 	return queries
+}
+
+// earliestSince returns when the first query came that has come at or after t and still waits.
+func (p *pendingQueries) earliestSince(t loop.Time) (arrived loop.Time, ok bool) {
+	for i := range p.byClient {
+		for at := p.byClient[i].Back(); at != nil && at.Value.(*query).arrived >= t; at = at.Prev() {
+			if its := at.Value.(*query).arrived; !ok || its < arrived {
+				arrived, ok = its, true
+			}
+		}
+	}
+	return arrived, ok
 }

@@ -49,7 +49,7 @@ type openQuestion struct {
 func NewPredictor(cfg Config) *Predictor {
 	cfg.Cache.Entries = max(1, cfg.Cache.Entries)
 	ports, _ := simplelru.NewLRU[string, *predictedPort](maxPredictedPorts, nil)
-	return &Predictor{cfg: cfg, view: store.View{QoS: store.QoSOff, Subscribed: true}, ports: ports}
+	return &Predictor{cfg: cfg, view: store.View{QoS: store.QoSOff, Guard: store.Notices, Descriptions: true}, ports: ports}
 }
 
 // Result returns how many requests were seen, and how many would not have reached the SA.
@@ -76,7 +76,7 @@ func (p *Predictor) Observe(at time.Time, portName string, client policy.Client,
 		p.response(pp, m)
 	default:
 		var d policy.Decision
-		decide(&d, p.cfg.Policy, policy.Query{Client: client, Port: portName, Request: m})
+		decide(&d, policies{own: p.cfg.Policy}, policy.Query{Client: client, Port: portName, Request: m})
 		p.queries++
 		if p.request(pp, m, &d, now) {
 			p.hits++
@@ -143,10 +143,10 @@ func (p *Predictor) tableAnswers(pp *predictedPort, key *cache.Key, rule time.Du
 	s, id := pp.store, store.TableID{Attr: mad.AttrPathRecord, Shape: shape}
 	t := s.Table(id)
 	if t == nil || now-t.Stamp.At >= s.TableTTL(t, rule) {
-		if !pp.demand.Miss(&shape, key, p.budget.TablePrice(), now, s.TTL(rule)) {
+		if pp.demand.Miss(&shape, key, now, s.TTL(rule)) < p.budget.TablePrice() {
 			return false
 		}
-		pp.demand.Take(&shape)
+		pp.demand.Forget(&shape)
 		t = &store.Table{ID: id, Paths: new(replica.Paths), Stamp: s.Stamp(now)}
 		s.Install(t)
 	}
@@ -159,7 +159,7 @@ func (p *Predictor) response(pp *predictedPort, resp mad.Message) {
 		p.view.QoS = cmp.Or(fabric.QoSModeOf(resp), p.view.QoS)
 	}
 	open, ok := pp.open.Peek(uint32(resp.TID()))
-	if !ok || resp.Attr() != mad.AttrPathRecord {
+	if !ok || resp.Attr() != open.Request().Attr() {
 		return
 	}
 	pp.open.Remove(uint32(resp.TID()))
@@ -172,7 +172,7 @@ func (p *Predictor) response(pp *predictedPort, resp mad.Message) {
 		return
 	}
 	if !v.Answer.Negative() {
-		p.budget.Saw(v.Answer.Path(0).DLID, 0)
+		p.budget.Listed(int(v.Answer.Path(0).DLID)) // no probe can tell whether the LIDs are dense
 	}
 	pp.store.Keep(&open.Question, open.stamp.At, &v)
 }

@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/fetch"
+	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/port"
+	"github.com/saproxy/saproxy/proxy/sa"
 )
 
 // preloadTries is how often a table is fetched if flushes keep overtaking it.
@@ -24,8 +28,9 @@ type Preloaded struct {
 	Skipped string  `json:"skipped,omitempty"` // why it would be of no use
 }
 
-// Preload fetches the tables with the given names, or all of Tables, one at a time, and
-// tells progress, which may be nil, of each. A table that fails does not stop the others.
+// Preload fetches the tables with the given names, one at a time, and tells progress, which
+// may be nil, of each. Without names it fetches all of Tables, but "storage" only if
+// ReplicaConfig.Storage is set. A table that fails does not stop the others.
 func (e *Engine) Preload(ctx context.Context, only []string, progress func(Preloaded)) error {
 	if e.cfg.Replica.Mode == ReplicaOff {
 		return errors.New(`the replica is off: set mode = "auto" under [replica]`)
@@ -37,7 +42,8 @@ func (e *Engine) Preload(ctx context.Context, only []string, progress func(Prelo
 	}
 	var errs []error
 	for _, t := range standardTables {
-		if len(only) > 0 && !slices.Contains(only, t.name) {
+		byDefault := t.name != storageTable || e.cfg.Replica.Storage
+		if !slices.Contains(only, t.name) && (len(only) > 0 || !byDefault) {
 			continue
 		}
 		start := time.Now()
@@ -60,13 +66,21 @@ func (e *Engine) Preload(ctx context.Context, only []string, progress func(Prelo
 
 // preload takes the lock itself.
 func (e *Engine) preload(ctx context.Context, t standardTable) (Preloaded, error) {
-	info, err := e.awaitPort(ctx)
-	if err != nil {
+	if t.name == storageTable {
+		return e.preloadStorage(ctx)
+	}
+	descriptions := t.attr == mad.AttrNodeRecord
+	if err := e.awaitFabric(ctx, descriptions); err != nil {
 		return Preloaded{}, err
 	}
-	sample, step := e.sampleOf(t, &info), Preloaded{Table: t.name}
-	err = e.await(ctx, func(done func(error)) {
-		e.fabric.Wake()
+	var view store.View
+	e.loop.Do(func() { view = *e.fabric.View() })
+	if view.Port.State != port.Active {
+		return Preloaded{}, sa.ErrNoSA
+	}
+	sample, step := e.sampleOf(t, &view), Preloaded{Table: t.name}
+	err := e.await(ctx, func(done func(error)) {
+		e.fabric.Wake(descriptions)
 		e.fabric.WhenAwake(func() {
 			var spec fetch.Spec
 			spec, step.Skipped = sample.spec(e.store, e.fabric.View())
@@ -93,27 +107,36 @@ func (e *Engine) schedulePinned() {
 	if e.cfg.Replica.Mode != ReplicaAlways || !e.fabric.Awake() {
 		return
 	}
-	budget := &e.fabric.Budget
-	period := min(budget.Spread(time.Duration(len(standardTables))*budget.TableCost()), e.cfg.Replica.Sweep)
-	e.loop.After(&e.pinning, fabric.Between(0, 1, period), func() { go e.pinTables(e.fabric.View().Port) })
+	// Once the present changes are over, the QoS mode and a master's count of ports are known.
+	e.loop.After(&e.pinning, maxHold, func() {
+		e.fabric.Size.Measure(math.MaxUint16, func() {
+			budget := &e.fabric.Budget
+			cost := time.Duration(len(standardTables)) * budget.TableCost()
+			// Within a sweep period if that leaves the SA three quarters of its time.
+			period := max(min(budget.Spread(cost), e.cfg.Replica.Sweep), 4*time.Duration(budget.Ports())*cost)
+			e.loop.After(&e.pinning, fabric.Between(0, 1, period), func() {
+				e.fabric.WhenAwake(func() { go e.pinTables(*e.fabric.View()) })
+			})
+		})
+	})
 }
 
 // pinTables takes the lock itself, once it has asked the policy.
-func (e *Engine) pinTables(info port.Info) {
+func (e *Engine) pinTables(view store.View) {
 	var samples []sampleQuery
 	for _, t := range standardTables {
-		samples = append(samples, e.sampleOf(t, &info))
+		if t.name != storageTable {
+			samples = append(samples, e.sampleOf(t, &view))
+		}
 	}
 	e.loop.Do(func() {
-		e.fabric.WhenAwake(func() {
-			if e.pinning.Pending() {
-				return // everything was dropped meanwhile, so the port may have changed
+		if e.pinning.Pending() {
+			return // everything was dropped meanwhile, so the view may be out of date
+		}
+		for _, sample := range samples {
+			if spec, useless := sample.spec(e.store, e.fabric.View()); useless == "" {
+				e.tables.Pin(spec)
 			}
-			for _, sample := range samples {
-				if spec, useless := sample.spec(e.store, e.fabric.View()); useless == "" {
-					e.tables.Pin(spec)
-				}
-			}
-		})
+		}
 	})
 }

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"container/list"
 	"errors"
+	"fmt"
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
-	"github.com/saproxy/saproxy/proxy/internal/cache"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/port"
@@ -16,26 +16,29 @@ import (
 
 // query is a request that could not be answered at once.
 type query struct {
-	from     origin
-	req      mad.Message
-	decision policy.Decision
-	refusal  mad.Status // if its headers have earned one
-	heldOnly bool       // never ask the SA
+	from      origin
+	req       mad.Message
+	decision  policy.Decision
+	refusal   mad.Status // if its headers have earned one
+	heldOnly  bool       // never ask the SA
+	impatient bool       // fail with errStalling rather than wait for an SA that is known to stall
 
 	pending *list.Element // nil once it has ended
-	arrived cache.Stamp
+	arrived loop.Time
 	plan    store.Plan // once it has missed
 	missed  bool
 	timer   loop.Timer // ends its present wait
-	// It waits for each of these once at most.
-	waitedToWake, waitedForTable bool
+	call    *loop.Call // to the SA, once there is one
+	claimed bool       // it has had the Report method taken for it
 }
 
 func (q *query) ended() bool { return q.pending == nil }
 
+func (q *query) question() store.Question { return q.plan.Question(q.from.client(), q.decision.TTL) }
+
 // lookup answers req from what is held and fresh, or returns nil.
 func (e *Engine) lookup(dst []byte, req mad.Message, d *policy.Decision, now loop.Time) (mad.Message, Outcome) {
-	if d.Action != policy.Cache || !e.fabric.Port.Use(now) {
+	if d.Action != policy.Cache || !e.fabric.Port.Use(now) || !e.fabric.Master().Use(now) {
 		return nil, 0
 	}
 	resp, hit := e.store.Lookup(dst, req, d, now)
@@ -51,9 +54,17 @@ func (e *Engine) lookup(dst []byte, req mad.Message, d *policy.Decision, now loo
 
 // admit takes q in, unless it is a copy of one that waits already, or one too many.
 func (e *Engine) admit(q *query) {
-	if e.pending.original(q) != nil {
+	q.arrived = e.loop.Now()
+	if original := e.pending.original(q); original != nil {
 		e.count.drop(dropRetransmission)
+		if original.call != nil {
+			original.call.Repeat(e.loop.Wall(q.arrived))
+		}
 		return
+	}
+	// Queries that an outage has left waiting must not keep new ones out.
+	if oldest := e.pending.oldestIfFull(q.from.client()); oldest != nil && q.arrived-oldest.arrived >= maxShareAge {
+		e.fail(oldest, sa.ErrTimeout)
 	}
 	fits := e.pending.add(q)
 	switch {
@@ -62,7 +73,10 @@ func (e *Engine) admit(q *query) {
 	case !fits:
 		e.fail(q, sa.ErrOverload)
 	default:
-		q.req, q.arrived = bytes.Clone(q.req), e.store.Stamp(e.loop.Now())
+		q.req = bytes.Clone(q.req)
+		if !e.portDoubt.Pending() {
+			e.loop.After(&e.portDoubt, portDoubt, e.watchForNewSM)
+		}
 		e.dispatch(q)
 	}
 }
@@ -78,6 +92,7 @@ func (e *Engine) dispatch(q *query) {
 		return
 	}
 	d, where := &q.decision, q.from.place(&e.fabric.View().Port)
+	vouched := e.fabric.Master().Use(e.loop.Now())
 	switch {
 	case where == stranger && !e.cfg.Remote:
 		e.pending.remove(q)
@@ -91,7 +106,8 @@ func (e *Engine) dispatch(q *query) {
 	case where == stranger && isWrite(q.req):
 		e.refuse(q, mad.StatusDenied)
 	case where == sibling:
-		e.relay.start(q)
+		e.relay(q)
+	case !vouched && d.Action == policy.Cache && e.hold(q, e.fabric.Master().Wait):
 	default:
 		e.answer(q)
 	}
@@ -99,50 +115,24 @@ func (e *Engine) dispatch(q *query) {
 
 // answer serves q from what is held, or else has the SA asked.
 func (e *Engine) answer(q *query) {
-	resp, outcome := e.lookup(nil, q.req, &q.decision, e.loop.Now())
 	switch {
-	case resp != nil:
-		e.finish(q, sa.Reply{Message: resp}, outcome)
+	case e.serveHeld(q):
 	case q.heldOnly:
 		e.fail(q, ErrNotHeld)
 	case q.decision.Action == policy.Forward || !e.store.Plan(&q.plan, q.req, &q.decision):
-		e.relay.start(q)
+		e.relay(q)
 	default:
 		e.misses.start(q)
 	}
 }
 
-func isSubscription(req mad.Message) bool {
-	return req.Attr() == mad.AttrInformInfo && req.Method() == mad.Set
-}
-
-// inform hands a client's Set(InformInfo) to the subscription manager, and reports whether
-// it is dealt with. Relayed, it would subscribe the proxy's address, not the client's.
-func (e *Engine) inform(q *query, where place) bool {
-	from, ok := q.from.sender()
-	if !ok {
-		// The Reports would come to the engine, and go on doing so after Close. Watch is the way.
-		if e.cfg.Notices.Reports {
-			e.refuse(q, mad.StatusDenied)
-		}
-		return e.cfg.Notices.Reports
-	}
-	resp, later := e.subs.Inform(q.req, from, where == local, func(resp mad.Message) {
-		e.loop.Do(func() {
-			if resp == nil {
-				e.fail(q, sa.ErrTimeout)
-			} else {
-				e.finish(q, sa.Reply{Message: resp}, OutcomeSubscription)
-			}
-		})
-	})
+// serveHeld answers q from what is held and fresh, and reports whether it could.
+func (e *Engine) serveHeld(q *query) bool {
+	resp, outcome := e.lookup(nil, q.req, &q.decision, e.loop.Now())
 	if resp != nil {
-		e.finish(q, sa.Reply{Message: resp}, OutcomeSubscription)
-	} else if !later {
-		return false
+		e.finish(q, sa.Reply{Message: resp}, outcome)
 	}
-	e.fabric.Subscribed()
-	return true
+	return resp != nil
 }
 
 func (e *Engine) refuse(q *query, status mad.Status) {
@@ -153,6 +143,9 @@ func (e *Engine) refuse(q *query, status mad.Status) {
 func (e *Engine) finish(q *query, r sa.Reply, outcome Outcome) {
 	if q.ended() {
 		return
+	}
+	if status := r.Message.Status(); status != mad.StatusOK {
+		e.count.failed(q.from.client(), q.req, fmt.Sprintf("status %v (%v)", status, outcome))
 	}
 	e.end(q, outcome)
 	q.from.reply(r, outcome, q.decision.Rule)
@@ -171,6 +164,7 @@ func (e *Engine) fail(q *query, err error) {
 	if q.missed {
 		e.count.failedMisses++
 	}
+	e.count.failed(q.from.client(), q.req, err.Error())
 	e.end(q, outcome)
 	q.from.fail(err)
 }
@@ -178,5 +172,5 @@ func (e *Engine) fail(q *query, err error) {
 func (e *Engine) end(q *query, outcome Outcome) {
 	e.pending.remove(q)
 	q.timer.Stop()
-	e.count.answered(q.from.client(), outcome)
+	e.count.answered(q.from.client(), outcome, q.decision.Rule)
 }

@@ -16,7 +16,7 @@ import (
 )
 
 func TestARepeatCostsTheSANothing(t *testing.T) {
-	onFabric(t, setup{}, func(t *testing.T, n *node) {
+	onFabric(t, setup{awake: true}, func(t *testing.T, n *node) {
 		reqs := []mad.Message{n.path(plainMask, 1), n.path(lidsMask, 1), asTable(n.path(libmadMask, 2)), asTable(n.path(0x1008, 0))}
 		n.wantPathQueries(4, reqs...)
 		n.wantPathQueries(0, reqs...)
@@ -32,7 +32,7 @@ func TestLookupsThatDifferInServiceIDShareOneQuery(t *testing.T) {
 	for _, echo := range []bool{false, true} {
 		cfg := sim.DefaultConfig()
 		cfg.Echo = echo
-		onFabric(t, setup{fabric: cfg}, func(t *testing.T, n *node) {
+		onFabric(t, setup{awake: true, fabric: cfg}, func(t *testing.T, n *node) {
 			n.check(n.path(cmMask, 2)) // a zero must not hide the echo from the next
 			n.wantPathQueries(0, n.path(cmMask, 2, func(p *mad.PathRecord) { p.ServiceID, p.QoSClass = 9, 5 }))
 			n.Flush()
@@ -41,8 +41,8 @@ func TestLookupsThatDifferInServiceIDShareOneQuery(t *testing.T) {
 			for id := range mad.ServiceID(200) {
 				reqs = append(reqs, n.path(cmMask, 1, service(id)))
 			}
-			if got := n.cost(func() { n.checkAtOnce(reqs...) }, mad.AttrPathRecord); got != 1 {
-				t.Errorf("echo %v: 200 lookups cost %d path queries, want 1", echo, got)
+			if got := n.cost(func() { n.checkAtOnce(reqs...) }, mad.AttrPathRecord); got != 2 {
+				t.Errorf("echo %v: 200 lookups cost %d path queries, want the first's and one for all others", echo, got)
 			}
 		})
 	}
@@ -98,7 +98,7 @@ func TestRandomQueriesGetTheSAsAnswers(t *testing.T) {
 }
 
 func TestNoPathIsRememberedBriefly(t *testing.T) {
-	onFabric(t, setup{}, func(t *testing.T, n *node) {
+	onFabric(t, setup{awake: true}, func(t *testing.T, n *node) {
 		unknown := n.path(libmadMask, 1, func(p *mad.PathRecord) { p.DGID[9]++ })
 		n.wantPathQueries(1, unknown, unknown)
 		pass(5 * time.Second)
@@ -107,7 +107,7 @@ func TestNoPathIsRememberedBriefly(t *testing.T) {
 }
 
 func TestWhatCannotBeKeptCorrectIsAlwaysRelayed(t *testing.T) {
-	onFabric(t, setup{}, func(t *testing.T, n *node) {
+	onFabric(t, setup{awake: true}, func(t *testing.T, n *node) {
 		for _, req := range []mad.Message{
 			n.path(libmadMask, 1, func(p *mad.PathRecord) { p.DGID[0] = 0xff }),
 			n.path(libmadMask|1, 1),
@@ -145,7 +145,7 @@ func TestALargeTableCrossesWholeUnderLoss(t *testing.T) {
 }
 
 func TestTheLRUKeepsItsBounds(t *testing.T) {
-	for _, bound := range []func(*CacheConfig){func(c *CacheConfig) { c.Entries = 10 }, func(c *CacheConfig) { c.Bytes = 6500 }} {
+	for _, bound := range []func(*CacheConfig){func(c *CacheConfig) { c.Entries = 10 }, func(c *CacheConfig) { c.Bytes = 8000 }} {
 		onFabric(t, setup{fabric: sim.Config{Nodes: 50}, engine: func(c *Config) { noReplica(c); bound(&c.Cache) }}, func(t *testing.T, n *node) {
 			n.checkEach(n.paths(plainMask, 1, 50)...)
 			if s := n.Status(); s.Entries != 10 {
@@ -157,7 +157,7 @@ func TestTheLRUKeepsItsBounds(t *testing.T) {
 }
 
 func TestPolicyActions(t *testing.T) {
-	onFabric(t, setup{}, func(t *testing.T, n *node) {
+	onFabric(t, setup{awake: true}, func(t *testing.T, n *node) {
 		req := n.path(plainMask, 1)
 		n.SetPolicy(always(policy.Decision{Action: policy.Forward}))
 		n.wantPathQueries(2, req, req)
@@ -180,12 +180,12 @@ func TestPolicyActions(t *testing.T) {
 }
 
 func TestCallersChooseTheSourceOnlyIfAllowed(t *testing.T) {
-	onFabric(t, setup{}, func(t *testing.T, n *node) {
+	onFabric(t, setup{awake: true}, func(t *testing.T, n *node) {
 		if _, err := n.AskFrom(t.Context(), FromSA, n.path(plainMask, 1)); !errors.Is(err, ErrOverride) {
 			t.Errorf("got %v", err)
 		}
 	})
-	onFabric(t, setup{engine: func(c *Config) { c.APIOverride = true }}, func(t *testing.T, n *node) {
+	onFabric(t, setup{awake: true, engine: func(c *Config) { c.APIOverride = true }}, func(t *testing.T, n *node) {
 		for i, step := range []struct {
 			source Source
 			err    error
@@ -254,13 +254,13 @@ func TestSpreadRotatesOverAllPaths(t *testing.T) {
 
 func TestStrangersAreServedOnlyIfAllowedAndNeverWrite(t *testing.T) {
 	register := mad.NewRequest(mad.Set, mad.AttrServiceRecord, 3, mad.ServiceRecord{ID: 1}.Append(nil))
-	onFabric(t, setup{}, func(t *testing.T, n *node) {
+	onFabric(t, setup{awake: true}, func(t *testing.T, n *node) {
 		n.check(n.path(plainMask, 1))
 		if _, err := n.clientOn(n.fabric.Port(3)).Do(t.Context(), n.path(plainMask, 1)); err == nil || n.Status().Drops["stranger"] != 1 {
 			t.Errorf("a stranger was served: %v", err)
 		}
 	})
-	onFabric(t, setup{engine: func(c *Config) { c.Remote = true }}, func(t *testing.T, n *node) {
+	onFabric(t, setup{awake: true, engine: func(c *Config) { c.Remote = true }}, func(t *testing.T, n *node) {
 		n.client = n.clientOn(n.fabric.Port(3))
 		n.wantPathQueries(1, n.path(plainMask, 1), n.path(plainMask, 1))
 		if resp, err := n.send(register); err != nil || resp.Status() != mad.StatusDenied {
@@ -294,7 +294,7 @@ func TestRelayKeepsTheClientsTIDAndRoute(t *testing.T) {
 		var legs []sim.Packet
 		n.fabric.SetFilter(func(p sim.Packet) sim.Fate { legs = append(legs, p); return sim.Fate{} })
 		agent, received := n.raw(77)
-		req := mad.NewRequest(mad.Get, mad.AttrNodeRecord, mad.NodeLID, mad.NodeRecord{LID: n.fabric.LID(2)}.Append(nil))
+		req := mad.NewRequest(mad.Get, mad.AttrClassPortInfo, 0, nil)
 		req.SetTID(0xabcd)
 		agent.Send(req, port.Addr{LID: n.fabric.LID(0), QP: port.GSIQP, SL: 5, PKeyIndex: 1}, time.Second)
 		pass(time.Second)
@@ -323,25 +323,32 @@ func TestRetransmissionsAreAbsorbedButARepeatedTIDIsNot(t *testing.T) {
 	})
 }
 
-func TestAClientsWritesStayInOrderUnderLoss(t *testing.T) {
+// A retry of the proxy's own could put a lost Set after the Delete that followed it.
+func TestAClientsWritesReachTheSAOnlyWhenTheClientSendsThem(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
-		lost := false
+		var sent []mad.Method
 		n.fabric.SetFilter(func(p sim.Packet) sim.Fate {
-			drop := !lost && p.DLID != n.fabric.LID(0) && p.MAD.Method() == mad.Set
-			lost = lost || drop
-			return sim.Fate{Drop: drop}
+			if p.DLID == n.fabric.LID(0) {
+				return sim.Fate{}
+			}
+			sent = append(sent, p.MAD.Method())
+			return sim.Fate{Drop: len(sent) == 1}
 		})
-		agent, received := n.raw(77)
 		record := mad.ServiceRecord{ID: 1, GID: n.fabric.GID(0), PKey: mad.DefaultPKey}.Append(nil)
-		for i, method := range []mad.Method{mad.Set, mad.Delete} {
-			req := mad.NewRequest(method, mad.AttrServiceRecord, 7, record)
-			req.SetTID(mad.TID(i))
-			agent.Send(req, port.Addr{LID: n.fabric.LID(0), QP: port.GSIQP}, 5*time.Second)
+		send := func(method mad.Method, want ...mad.Method) {
+			t.Helper()
+			n.fabric.Inject(sim.Packet{
+				SLID: n.fabric.LID(0), DLID: n.fabric.LID(0), SQP: 9, DQP: 1, PKey: mad.DefaultPKey,
+				MAD: mad.NewRequest(method, mad.AttrServiceRecord, 7, record),
+			})
+			pass(4 * time.Second)
+			if !slices.Equal(sent, want) {
+				t.Errorf("the SA was sent %v, want %v", sent, want)
+			}
 		}
-		pass(3 * time.Second)
-		if got := received(); !lost || len(got) != 2 || got[1].Message.Method() != mad.DeleteResp || got[1].Message.Status() != mad.StatusOK {
-			t.Errorf("responses: %+v", got)
-		}
+		send(mad.Set, mad.Set)
+		send(mad.Delete, mad.Set, mad.Delete)
+		send(mad.Set, mad.Set, mad.Delete, mad.Set) // the client's retransmission
 	})
 }
 

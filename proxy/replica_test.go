@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
-	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 	"github.com/saproxy/saproxy/proxy/sa"
@@ -34,7 +33,6 @@ func TestAColdLaunchCostsAboutOneTable(t *testing.T) {
 		"from the top": func(n *node, reqs []mad.Message) { slices.Reverse(reqs); n.checkEach(reqs...) },
 	} {
 		onFabric(t, largeFabric(), func(t *testing.T, n *node) {
-			n.loop.Do(func() { n.Engine.fabric.Budget = fabric.Budget{} }) // as if the SM had a low LID
 			reqs := append(n.paths(cmMask, 1, 2001), n.paths(cmMask, 1, 2001)...)
 			if cost := n.cost(func() { lookups(n, reqs) }); cost > 100 || n.Status().Tables != 1 {
 				t.Errorf("%s: %d transactions and %d tables", name, cost, n.Status().Tables)
@@ -46,7 +44,6 @@ func TestAColdLaunchCostsAboutOneTable(t *testing.T) {
 func TestASmallJobOnALargeFabricFetchesNoTable(t *testing.T) {
 	for _, first := range []int{1, 1000} {
 		onFabric(t, largeFabric(), func(t *testing.T, n *node) {
-			n.loop.Do(func() { n.Engine.fabric.Budget = fabric.Budget{} }) // as if the SM had a low LID
 			n.checkAtOnce(n.paths(cmMask, first, first+16)...)
 			if records := n.fabric.Stats().Records; records > 30 {
 				t.Errorf("16 peers from %d on cost %d records", first, records)
@@ -153,7 +150,7 @@ func TestAnSAThatFailsTablesIsLeftAlone(t *testing.T) {
 			n.fabric.SetFaults(sim.Faults{Tables: fault})
 			for _, req := range n.paths(cmMask, 1, 30) {
 				start := time.Now()
-				if n.check(req); time.Since(start) > tablePatience {
+				if n.check(req); time.Since(start) > maxHold {
 					t.Errorf("fault %d: a miss waited %v", fault, time.Since(start))
 				}
 			}

@@ -1,9 +1,8 @@
 package proxy
 
 import (
-	"context"
-	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
@@ -15,54 +14,76 @@ const (
 	reclaimPeriod    = time.Minute // the kernel logs each failed attempt
 )
 
-// reportsClaim is the port's Report method, which only one program can hold.
-// Its methods take the locks themselves.
+// reportsClaim is the port's Report method, which only one program can hold. Under a master
+// it is left to other programs, unless a subscriber needs it. Its methods take the locks
+// themselves unless they say otherwise.
 type reportsClaim struct {
 	e     *Engine
 	agent agentSlot
 
-	mu      sync.Mutex // taken before the engine's lock
-	yields  int
-	err     error // of the last attempt to take the method
+	needed   atomic.Bool  // by the engine itself
+	arriving atomic.Int32 // subscribers that are about to subscribe
+	yields   atomic.Int32 // programs that it is given up for
+	refused  atomic.Bool  // the last attempt to take it failed
+	syncing  atomic.Bool  // a goroutine is about to call sync
+
+	mu      sync.Mutex // keeps the taking and the giving up apart; taken before the engine's lock
 	lastTry time.Time
 }
 
-func (c *reportsClaim) claim() {
-	e := c.e
+// wanted needs no lock, and may have the engine's.
+func (c *reportsClaim) wanted() bool {
+	_, subscribers, _ := c.e.subs.Counts()
+	return c.e.cfg.Notices.Reports && (c.needed.Load() || c.arriving.Load() > 0 || subscribers > 0)
+}
+
+// denied reports whether another program keeps the engine from Reports. It may have the engine's lock.
+func (c *reportsClaim) denied() bool {
+	return c.wanted() && !c.agent.held() && (c.refused.Load() || c.yields.Load() > 0)
+}
+
+// sync takes the method or gives it up, as is wanted.
+func (c *reportsClaim) sync() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !e.cfg.Notices.Reports || c.yields > 0 || c.agent.held() || e.ctx.Err() != nil {
-		return
+	c.syncing.Store(false)
+	switch wanted := c.wanted() && c.yields.Load() == 0 && c.e.ctx.Err() == nil; {
+	case wanted && !c.agent.held():
+		c.take()
+	case !wanted && c.agent.held():
+		if err := c.giveUp(); err != nil {
+			c.e.log.Warn("cannot give the Report method up", "error", err)
+		}
+	case !wanted:
+		c.refused.Store(false)
 	}
+}
+
+// syncSoon has sync run if there is anything to do. It must have the engine's lock.
+func (c *reportsClaim) syncSoon() {
+	wanted := c.wanted() && c.yields.Load() == 0
+	settled := wanted == c.agent.held() && (wanted || !c.refused.Load()) || wanted && c.refused.Load()
+	if !settled && !c.syncing.Swap(true) {
+		c.e.tasks.Go(c.sync)
+	}
+}
+
+func (c *reportsClaim) take() {
+	e := c.e
 	agent, err := e.port.Register(c.receive, mad.Report)
-	if err != nil && c.err == nil {
-		e.log.Warn(degradedReports, "error", err)
-	}
-	c.err, c.lastTry = err, time.Now()
+	c.lastTry = time.Now()
+	refusedBefore := c.refused.Swap(err != nil)
 	if err == nil {
 		c.agent.Store(&agent)
 		e.subs.Enable(true)
+	} else if !refusedBefore {
+		e.log.Warn(degradedReports, "error", err)
 	}
 }
 
-// reclaim tries again, now and then, for a method that another program held.
-func (c *reportsClaim) reclaim() {
-	if !c.mu.TryLock() {
-		return // it is being given up, which may take a while
-	}
-	due := c.err != nil && time.Since(c.lastTry) >= reclaimPeriod
-	c.mu.Unlock()
-	if due {
-		c.claim()
-	}
-}
-
-// release withdraws the subscriptions, whose Reports would go to the method's next
-// owner, and gives the method up.
-func (c *reportsClaim) release() error {
+// giveUp first withdraws the subscriptions, whose Reports would go to the method's next owner.
+func (c *reportsClaim) giveUp() error {
 	e := c.e
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	withdrawn := e.subs.Enable(false)
 	e.loop.Do(e.fabric.FollowSubscriptions)
 	patience := time.NewTimer(withdrawPatience)
@@ -74,21 +95,42 @@ func (c *reportsClaim) release() error {
 	return c.agent.close()
 }
 
+// release gives the method up for good.
+func (c *reportsClaim) release() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.giveUp()
+}
+
+// reclaim tries again, now and then, for a method that another program held.
+func (c *reportsClaim) reclaim() {
+	if !c.refused.Load() || !c.mu.TryLock() {
+		return // it may be being given up, which takes a while
+	}
+	due := time.Since(c.lastTry) >= reclaimPeriod
+	c.mu.Unlock()
+	if due {
+		c.sync()
+	}
+}
+
+// expect takes the method for a subscriber, which must call done once it has subscribed.
+func (c *reportsClaim) expect() (done func()) {
+	c.arriving.Add(1)
+	if !c.agent.held() && !c.needed.Load() {
+		c.sync()
+	}
+	return func() { c.arriving.Add(-1) }
+}
+
 // YieldReports gives the port's Report method up for a program that wants it, until
 // restore is called. Meanwhile the engine is not subscribed, and relays InformInfo untouched.
 func (e *Engine) YieldReports() (restore func()) {
-	add := func(n int) {
-		e.reports.mu.Lock()
-		defer e.reports.mu.Unlock()
-		e.reports.yields += n
-	}
-	add(1)
-	if err := e.reports.release(); err != nil {
-		e.log.Warn("cannot give the Report method up", "error", err)
-	}
+	e.reports.yields.Add(1)
+	e.reports.sync()
 	return sync.OnceFunc(func() {
-		add(-1)
-		e.reports.claim()
+		e.reports.yields.Add(-1)
+		e.reports.sync()
 	})
 }
 
@@ -107,6 +149,7 @@ func (c *reportsClaim) receive(p port.Packet) {
 		}
 		// A subscriber that asks again on hearing the news must not get the old path.
 		e.fabric.Notice(notice)
+		e.storage.Notice(notice)
 		if e.subs.Report(m.TID(), notice) {
 			e.count.notices++
 		}
@@ -116,29 +159,4 @@ func (c *reportsClaim) receive(p port.Packet) {
 			e.count.drop(dropSendFailed)
 		}
 	})
-}
-
-// Watch returns the fabric's generic notices, without the security traps. The channel is
-// closed when ctx ends, when the engine closes, and if the reader falls 256 notices behind.
-func (e *Engine) Watch(ctx context.Context) (<-chan mad.Notice, error) {
-	if _, err := e.awaitPort(ctx); err != nil {
-		return nil, err
-	}
-	notices, ready, stop, err := e.subs.Watch()
-	if err != nil {
-		return nil, fmt.Errorf("watch %s: %w", e.name, err)
-	}
-	e.loop.Do(e.fabric.Subscribed)
-	context.AfterFunc(ctx, stop)
-	select {
-	case status := <-ready:
-		if status != mad.StatusOK {
-			stop()
-			return nil, fmt.Errorf("watch %s: the SA refuses the subscription: %v", e.name, status)
-		}
-	case <-ctx.Done():
-	case <-e.ctx.Done():
-		stop()
-	}
-	return notices, nil
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/internal/fetch"
 	"github.com/saproxy/saproxy/proxy/internal/store"
-	"github.com/saproxy/saproxy/proxy/port"
 )
 
 // standardTable is a table that Preload and ReplicaAlways fetch.
@@ -22,8 +21,10 @@ type standardTable struct {
 const (
 	kernelPath = mad.PathDGID | mad.PathSGID | mad.PathNumbPath | mad.PathPKey
 	cmPath     = kernelPath | mad.PathServiceID | mad.PathReversible
-	// cmTCP is a ServiceID in rdma_cm's TCP port space.
-	cmTCP mad.ServiceID = 0x0106<<16 | 1
+	// cmTCP is the ServiceID of port 0 in rdma_cm's TCP port space.
+	cmTCP mad.ServiceID = 0x0106 << 16
+
+	storageTable = "storage"
 )
 
 var standardTables = []standardTable{
@@ -33,6 +34,7 @@ var standardTables = []standardTable{
 	{"srp", mad.AttrPathRecord, policy.SRP, kernelPath | mad.PathServiceID},
 	{name: "nodes", attr: mad.AttrNodeRecord},
 	{name: "services", attr: mad.AttrServiceRecord},
+	{name: storageTable},
 }
 
 // Tables returns the names of the tables that Preload fetches.
@@ -52,8 +54,8 @@ type sampleQuery struct {
 }
 
 // sampleOf asks the policy, so it must run without the lock.
-func (e *Engine) sampleOf(t standardTable, info *port.Info) sampleQuery {
-	q := sampleQuery{standardTable: t}
+func (e *Engine) sampleOf(t standardTable, view *store.View) sampleQuery {
+	q, info := sampleQuery{standardTable: t}, &view.Port
 	if t.attr != mad.AttrPathRecord {
 		return q
 	}
@@ -62,10 +64,51 @@ func (e *Engine) sampleOf(t standardTable, info *port.Info) sampleQuery {
 	if len(info.PKeys) > 0 && t.client != policy.SRP {
 		pkey = cmp.Or(info.PKeys[0].Partition(), pkey) | 0x8000
 	}
-	path := mad.PathRecord{ServiceID: cmTCP, SGID: info.GID, DGID: info.GID, Reversible: true, NumbPath: 1, PKey: pkey}
-	q.req = mad.NewRequest(mad.Get, mad.AttrPathRecord, t.mask, path.Append(nil))
-	e.decide(&q.decision, t.client, q.req)
+	path := mad.PathRecord{ServiceID: cmTCP | 1, SGID: info.GID, DGID: info.GID, Reversible: true, NumbPath: 1, PKey: pkey}
+	decideFor := func(id mad.ServiceID) {
+		path.ServiceID, q.decision = id, policy.Decision{}
+		path.Append(q.req.Data()[:0])
+		e.decide(&q.decision, t.client, q.req)
+	}
+	q.req = mad.NewRequest(mad.Get, mad.AttrPathRecord, t.mask, nil)
+	id := path.ServiceID
+	switch {
+	case t.client == policy.SRP: // a target's ServiceID is usually its GUID
+		id = mad.ServiceID(info.GID.GUID())
+	case t.client == policy.RDMACM && view.QoS == store.QoSOn:
+		id = commonestPort(func(id mad.ServiceID) (mad.ServiceID, bool) {
+			decideFor(id)
+			if qos := q.decision.QoS; qos != nil && qos.ServiceID != nil {
+				id = *qos.ServiceID
+			}
+			return view.Classes.ServiceID(id), q.decision.Action == policy.Cache
+		})
+	}
+	decideFor(id)
 	return q
+}
+
+// commonestPort returns the ServiceID of a port number that shares its stand-in with most
+// others. It looks at samples first, and at all only if those share none.
+func commonestPort(standIn func(mad.ServiceID) (_ mad.ServiceID, cached bool)) mad.ServiceID {
+	best, most := cmTCP|1, 1
+	for _, stride := range []mad.ServiceID{127, 1} {
+		shares := map[mad.ServiceID]int{}
+		for id := cmTCP | 1; id <= cmTCP|0xffff; id += stride {
+			class, cached := standIn(id)
+			if !cached {
+				continue
+			}
+			shares[class]++
+			if shares[class] > most {
+				best, most = id, shares[class]
+			}
+		}
+		if most > 1 {
+			break
+		}
+	}
+	return best
 }
 
 // spec returns the table that such queries will look in, or why it would be of no use.
@@ -77,13 +120,14 @@ func (q *sampleQuery) spec(s *store.Store, view *store.View) (_ fetch.Spec, usel
 	d := &q.decision
 	s.Plan(&p, q.req, d)
 	shape, ok := p.Key.Shape()
+	hasStandIn := view.QoS == store.QoSOn && (view.Classes != nil || d.QoS != nil && d.QoS.ServiceID != nil)
 	switch {
 	case d.Action == policy.Refresh && q.client == policy.IPoIB:
 		useless = "IPoIB's lookups go to the SA, unless a rule that names the client ipoib caches them"
 	case d.Action != policy.Cache || !ok:
 		useless = fmt.Sprintf("the policy does not answer %v from the replica", q.client)
-	case q.mask.Has(mad.PathServiceID) && view.QoS != store.QoSOff && (d.QoS == nil || d.QoS.ServiceID == nil):
-		useless = fmt.Sprintf("the SA's QoS is %v, so each ServiceID may have paths of its own", view.QoS)
+	case q.mask.Has(mad.PathServiceID) && view.QoS != store.QoSOff && !hasStandIn:
+		useless = fmt.Sprintf("the SA's QoS is %v, so each ServiceID may have paths of its own: run a master, or add a rule with equivalent", view.QoS)
 	}
-	return fetch.Spec{ID: store.TableID{Attr: mad.AttrPathRecord, Shape: shape}, Asked: p.Asked}, useless
+	return fetch.Spec{ID: store.TableID{Attr: mad.AttrPathRecord, Shape: shape}, Asked: p.Asked, Client: q.client}, useless
 }

@@ -1,6 +1,8 @@
 package proxy
 
 import (
+	"time"
+
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/internal/store"
@@ -22,7 +24,7 @@ type Status struct {
 
 	Agent         bool   `json:"agent"`         // it holds the SA's methods
 	Reports       bool   `json:"reports"`       // it holds Report
-	Subscribed    bool   `json:"subscribed"`    // to the traps that invalidate; not while it holds nothing
+	Subscribed    bool   `json:"subscribed"`    // to the traps that invalidate; not while it holds nothing, nor under a master
 	Subscriptions int    `json:"subscriptions"` // at the SA
 	Subscribers   int    `json:"subscribers"`   // local subscriptions and watches
 	QoS           string `json:"qos"`           // on, off or unknown
@@ -46,6 +48,26 @@ type Status struct {
 	Notices       uint64            `json:"notices"`
 	SA            sa.Stats          `json:"sa"`
 	Degraded      []string          `json:"degraded"` // what does not work, and why
+	Warnings      []string          `json:"warnings"` // what works, but saves the SA less than it could
+
+	Rules    []RuleCount   `json:"rules"`    // those that have decided a query
+	Failures []Failure     `json:"failures"` // the latest, oldest first
+	Master   *MasterStatus `json:"master,omitempty"`
+}
+
+// RuleCount is how many queries one rule has decided.
+type RuleCount struct {
+	Rule  string `json:"rule"`
+	Count uint64 `json:"count"`
+}
+
+// Failure is a path lookup that left its client without a path, other than by a hit on "no records".
+type Failure struct {
+	Time   time.Time       `json:"time"`
+	Client policy.Client   `json:"client"`
+	Mask   mad.Mask        `json:"mask"`
+	Query  *mad.PathRecord `json:"query"`
+	Reason string          `json:"reason"`
 }
 
 // QueryCount is how many queries of one kind of client had one outcome.
@@ -67,10 +89,10 @@ func (e *Engine) Status() Status {
 	view, held := e.fabric.View(), e.store.Usage(e.loop.Now())
 	s := Status{
 		Name: e.name, State: view.Port.State.String(), LID: view.Port.LID, SMLID: view.Port.SMLID, GID: view.Port.GID,
-		Agent: e.front.agent.held(), Reports: e.reports.agent.held(), Subscribed: view.Subscribed,
+		Agent: e.front.agent.held(), Reports: e.reports.agent.held(), Subscribed: e.fabric.Subscribed(),
 		QoS: view.QoS.String(), SASilent: e.fabric.Silent(), Entries: held.Entries, Bytes: held.Bytes,
 		Tables: held.Tables, TablePaths: held.TablePaths, TableBytes: held.TableBytes, ReplicaAge: held.OldestTable.Seconds(),
-		Drops: map[string]uint64{}, Invalidations: map[string]uint64{}, Notices: e.count.notices,
+		Drops: map[string]uint64{}, Invalidations: map[string]uint64{}, Master: e.master.status(),
 		SA: e.sa.Stats(), Degraded: e.degraded(),
 	}
 	s.Subscriptions, s.Subscribers, s.Drops["dead_subscriber"] = e.subs.Counts()
@@ -78,27 +100,11 @@ func (e *Engine) Status() Status {
 	for cause, n := range held.Invalidations {
 		s.Invalidations[store.Cause(cause).String()] = n
 	}
-	e.count.report(&s)
+	if m := s.Master; m != nil && e.fabric.Master().Away() {
+		s.Degraded = append(s.Degraded, "the master gives no voucher, so this port follows the fabric alone: "+m.Problem)
+	}
+	e.count.report(&s, e.loop.Now())
 	return s
-}
-
-func (c *counters) report(s *Status) {
-	var total [len(outcomeNames)]uint64
-	s.Queries = []QueryCount{}
-	for client, outcomes := range c.queries {
-		for o, n := range outcomes {
-			if total[o] += n; n > 0 {
-				s.Queries = append(s.Queries, QueryCount{policy.Client(client), Outcome(o), n})
-			}
-		}
-	}
-	s.Hits = total[OutcomeHit] + total[OutcomeReplica] + total[OutcomeStale]
-	s.Misses, s.SAQueries = total[OutcomeMiss]+c.failedMisses, s.SA.Sent
-	answered := s.Hits + total[OutcomeMiss] + total[OutcomeForwarded] + total[OutcomeSubscription]
-	s.Saved = answered - min(answered, s.SAQueries)
-	for i, name := range dropNames {
-		s.Drops[name] = c.drops[i].Load()
-	}
 }
 
 func (e *Engine) degraded() []string {
@@ -106,8 +112,11 @@ func (e *Engine) degraded() []string {
 	if e.cfg.Agent && !e.front.agent.held() {
 		lines = append(lines, degradedAgent)
 	}
-	if e.cfg.Notices.Reports && !e.reports.agent.held() {
+	if e.reports.denied() {
 		lines = append(lines, degradedReports)
+	}
+	if rules := e.master.rules.Load(); rules != nil && rules.err != nil {
+		lines = append(lines, "cannot read the master's rules, so the former ones stay: "+rules.err.Error())
 	}
 	return append(lines, e.tables.Degraded()...)
 }

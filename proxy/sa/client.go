@@ -27,17 +27,25 @@ var (
 	ErrCut = errors.New("the SA's table was cut after its first MAD")
 )
 
+const (
+	automaticWindow = 16
+	// maxDelay is the most that an automatic window, or the sharing of a try, holds a query up.
+	maxDelay = 250 * time.Millisecond
+)
+
 // Config configures a Client. Start from DefaultConfig.
 type Config struct {
 	Timeout time.Duration // of the first try; each retry waits about twice that
 	Retries int
-	Window  int // queries in flight
-	Queue   int // queries waiting for the window, per lane
+	// Window is the most queries in flight. With 0 it is automatic: 16 go at once, and the
+	// others follow within a quarter of a second, so that a slow SA does not cap their rate.
+	Window int
+	Queue  int // queries waiting for the window, per lane
 }
 
 // DefaultConfig returns a configuration that thousands of nodes can use at once.
 func DefaultConfig() Config {
-	return Config{Timeout: time.Second, Retries: 2, Window: 16, Queue: 4096}
+	return Config{Timeout: time.Second, Retries: 2, Window: automaticWindow, Queue: 4096}
 }
 
 // Options adjust one query. The zero value adjusts nothing.
@@ -48,6 +56,10 @@ type Options struct {
 	Lane    Lane
 	// Via supplies the SL, P_Key index and path bits, in place of the port's own for the SA.
 	Via *port.Addr
+	// Arrived, if not zero, is when the query began to wait. An automatic window counts from then.
+	Arrived time.Time
+	// Linger is how long a late answer is still taken after the last try, outside the window.
+	Linger time.Duration
 }
 
 // Lane is one of a client's queues. The lanes take turns, and none may fill the whole
@@ -85,8 +97,8 @@ type Client struct {
 // New returns a client of the SA that p names. It looks at p again whenever the SA is
 // silent, and so follows a new SM. Closing the client leaves p open.
 func New(p port.Port, cfg Config) (*Client, error) {
-	if cfg.Timeout <= 0 || cfg.Retries < 0 || cfg.Window < 1 || cfg.Queue < 1 {
-		return nil, fmt.Errorf("SA client: the timeout, window and queue must be positive and the retries not negative, not %+v", cfg)
+	if cfg.Timeout <= 0 || cfg.Retries < 0 || cfg.Window < 0 || cfg.Queue < 1 {
+		return nil, fmt.Errorf("SA client: the timeout and queue must be positive, and the window and retries not negative, not %+v", cfg)
 	}
 	c := &Client{
 		port: p, cfg: cfg, nextTID: rand.Uint32(),

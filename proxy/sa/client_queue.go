@@ -2,6 +2,7 @@ package sa
 
 import (
 	"bytes"
+	"cmp"
 	"container/list"
 	"errors"
 	"slices"
@@ -19,6 +20,7 @@ type call struct {
 	waiters []*Query
 	queued  *list.Element
 	done    bool
+	late    bool // it only lingers, and has left the window
 
 	timer   *time.Timer
 	wake    time.Time // when the timer is meant to fire
@@ -26,6 +28,11 @@ type call struct {
 	tids    []uint32  // of the tries whose answer would still do
 	busy    mad.Message
 	sendErr error
+
+	// While Repeat waits:
+	repeat   *time.Timer
+	repeatAt time.Time
+	wanted   time.Time // the latest time that it was given
 }
 
 type lane struct {
@@ -83,7 +90,7 @@ func (c *Client) Start(req mad.Message, o Options, done func(Reply, error)) (*Qu
 	return q, nil
 }
 
-// admit sends k, or queues it for as long as it would have been tried.
+// admit sends k, or queues it: under a fixed window, for as long as it would have been tried.
 func (c *Client) admit(k *call) bool {
 	l := &c.lanes[k.o.Lane]
 	switch {
@@ -91,7 +98,13 @@ func (c *Client) admit(k *call) bool {
 		c.launch(k)
 	case l.queue.Len() < c.cfg.Queue:
 		k.queued = l.queue.PushBack(k)
-		c.arm(k, k.lifetime())
+		if c.cfg.Window > 0 {
+			c.arm(k, k.lifetime())
+		} else if left := k.o.delayLeft(); left > 0 {
+			c.arm(k, left)
+		} else {
+			c.launchUpTo(k)
+		}
 	default:
 		return false
 	}
@@ -102,8 +115,30 @@ func (c *Client) admit(k *call) bool {
 	return true
 }
 
+// delayLeft returns how much longer a query may be held up.
+func (o *Options) delayLeft() time.Duration {
+	if o.Arrived.IsZero() {
+		return maxDelay
+	}
+	return maxDelay - time.Since(o.Arrived)
+}
+
 func (c *Client) hasRoom(l *lane) bool {
-	return c.inFlight < c.cfg.Window && l.inFlight < c.cfg.Window-c.cfg.Window/4
+	window := cmp.Or(c.cfg.Window, automaticWindow)
+	return c.inFlight < window && l.inFlight < window-window/4
+}
+
+// launchUpTo sends a queued call whatever the window, after those ahead of it in its lane.
+func (c *Client) launchUpTo(k *call) {
+	for k.queued != nil {
+		c.launchFirst(&c.lanes[k.o.Lane])
+	}
+}
+
+func (c *Client) launchFirst(l *lane) {
+	first := l.queue.Remove(l.queue.Front()).(*call)
+	first.queued = nil
+	c.launch(first)
 }
 
 func (c *Client) launch(k *call) {
@@ -112,31 +147,37 @@ func (c *Client) launch(k *call) {
 	c.send(k)
 }
 
-// finish ends k, gives its place to the next lane in turn, and returns whom to tell.
+// finish ends k, and returns whom to tell.
 func (c *Client) finish(k *call) []*Query {
 	if k.done {
 		return nil
 	}
 	k.done = true
 	k.timer.Stop()
+	if k.repeat != nil {
+		k.repeat.Stop()
+	}
 	c.forget(k)
 	delete(c.shared, k.key)
-	if l := &c.lanes[k.o.Lane]; k.queued != nil {
-		l.queue.Remove(k.queued)
-	} else {
-		c.inFlight--
-		l.inFlight--
+	if k.queued != nil {
+		c.lanes[k.o.Lane].queue.Remove(k.queued)
+	} else if !k.late {
+		c.leaveWindow(k)
 	}
+	return k.waiters
+}
+
+// leaveWindow gives k's place to the next lane in turn.
+func (c *Client) leaveWindow(k *call) {
+	c.inFlight--
+	c.lanes[k.o.Lane].inFlight--
 	for n := 0; n < Lanes && !c.closed; n++ {
 		c.turn = (c.turn + 1) % Lanes
 		if l := &c.lanes[c.turn]; l.queue.Len() > 0 && c.hasRoom(l) {
-			next := l.queue.Remove(l.queue.Front()).(*call)
-			next.queued = nil
-			c.launch(next)
+			c.launchFirst(l)
 			break
 		}
 	}
-	return k.waiters
 }
 
 func deliver(waiters []*Query, r Reply, err error) {

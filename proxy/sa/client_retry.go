@@ -14,6 +14,9 @@ import (
 // maxTransfer is how long a table's segments may keep arriving.
 const maxTransfer = time.Minute
 
+// maxTries bounds the tries of one call that Repeat adds to.
+const maxTries = 64
+
 // try is one sending of a call. Each has its own TID, and all stay valid until the
 // call ends: an SA that is merely slow answers the first after we sent the third.
 type try struct {
@@ -34,7 +37,7 @@ func (c *Client) send(k *call) {
 	if len(k.tids) > 0 {
 		wait = jitter(2 * wait)
 	}
-	patience := wait + k.lifetime()
+	patience := wait + k.lifetime() + k.o.Linger
 	if k.req.Method().Response().IsTable() {
 		patience += maxTransfer
 	}
@@ -98,6 +101,8 @@ func (c *Client) expire(k *call) {
 	err := ErrTimeout
 	switch last := c.lastSegment(k); {
 	case k.done || time.Now().Before(k.wake): // overtaken while we waited for the lock
+	case k.queued != nil && c.cfg.Window == 0:
+		c.launchUpTo(k)
 	case k.queued != nil:
 		c.stats.Shed++
 		waiters, err = c.finish(k), ErrOverload
@@ -109,14 +114,62 @@ func (c *Client) expire(k *call) {
 		c.send(k)
 	case k.busy != nil:
 		waiters, reply, err = c.finish(k), Reply{Message: k.busy}, nil
+	case k.o.Linger > 0 && !k.late && k.sendErr == nil:
+		k.late = true
+		c.leaveWindow(k)
+		c.arm(k, k.o.Linger)
 	default:
 		c.stats.Timeouts++
-		if waiters = c.finish(k); k.sendErr != nil {
+		waiters = c.finish(k)
+		if k.sendErr != nil {
 			err = fmt.Errorf("%w: %w", ErrTimeout, k.sendErr)
 		}
 	}
 	c.mu.Unlock()
 	deliver(waiters, reply, err)
+}
+
+// Repeat tells that the query is wanted anew since the given time, by a client that asked
+// again or by another. The tries before then may be lost, so unless an answer comes within
+// a quarter of a second of that time, one more is sent. All tries stay valid.
+func (q *Query) Repeat(since time.Time) {
+	c, k := q.client, q.call
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if k.done || !c.lastTryBefore(k, since) {
+		return
+	}
+	due := since.Add(maxDelay)
+	if k.repeat == nil {
+		k.repeat, k.repeatAt = time.AfterFunc(time.Until(due), func() { c.repeat(k) }), due
+	} else if due.Before(k.repeatAt) {
+		k.repeat.Reset(time.Until(due))
+		k.repeatAt = due
+	}
+	if since.After(k.wanted) {
+		k.wanted = since
+	}
+}
+
+func (c *Client) lastTryBefore(k *call, t time.Time) bool {
+	return len(k.tids) > 0 && c.tries[k.tids[len(k.tids)-1]].sent.Before(t)
+}
+
+func (c *Client) repeat(k *call) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	k.repeat = nil
+	full := k.late && c.cfg.Window > 0 && !c.hasRoom(&c.lanes[k.o.Lane])
+	if k.done || full || len(k.tids) >= maxTries || !c.lastTryBefore(k, k.wanted) {
+		return
+	}
+	c.stats.Retries++
+	if k.late {
+		k.late = false
+		c.launch(k)
+	} else {
+		c.send(k)
+	}
 }
 
 func (c *Client) receive(p port.Packet) {
@@ -156,6 +209,10 @@ func (c *Client) accept(p port.Packet) []*Query {
 
 // answers reports whether m is the kind of response that req asks for.
 func answers(m, req mad.Message) bool {
+	// A redirect carries a ClassPortInfo, and a refusal whatever the SA pleases.
+	if m.Method().IsResponse() && m.Status() != mad.StatusOK {
+		return true
+	}
 	if m.Method() != req.Method().Response() {
 		return false
 	}

@@ -11,7 +11,7 @@ import (
 type Stats struct {
 	Queries   uint64    `json:"queries"`   // transactions begun
 	Sent      uint64    `json:"sent"`      // requests on the wire, retries included
-	Retries   uint64    `json:"retries"`   // after silence or BUSY
+	Retries   uint64    `json:"retries"`   // after silence or BUSY, or because a client asked again
 	Timeouts  uint64    `json:"timeouts"`  // transactions that the SA never answered
 	Busy      uint64    `json:"busy"`      // responses that said BUSY
 	Coalesced uint64    `json:"coalesced"` // queries that shared another's transaction

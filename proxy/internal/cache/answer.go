@@ -19,6 +19,7 @@ type Answer struct {
 
 // Form says how an SA's responses depend on the request beyond its key.
 type Form struct {
+	node          bool // Data is one NodeRecord, not paths
 	echoServiceID bool
 	echoQoSClass  bool
 	ownMask       bool // the SA does not echo the mask, but returns this one
@@ -28,17 +29,21 @@ type Form struct {
 // NewAnswer distils the response to asked, copying what it keeps. The answer is exact
 // unless the response is cut or malformed; then its Data is as it came.
 func NewAnswer(asked *Key, resp mad.Message) (a Answer, exact bool) {
-	a = Answer{Status: resp.Status()}
-	if resp.Mask() != asked.Mask() {
+	a = Answer{Status: resp.Status(), Form: Form{node: asked.IsNode()}}
+	req, data := asked.Request(), resp.Data()
+	if resp.Mask() != req.Mask() {
 		a.Form.ownMask, a.Form.mask = true, resp.Mask()
 	}
-	data := resp.Data()
-	switch {
+	switch size := req.Attr().Size(); {
 	case a.Status != mad.StatusOK:
-		if !bytes.HasPrefix(data, asked.Request().Data()[:mad.PathRecordSize]) {
+		if !bytes.HasPrefix(data, req.Data()[:size]) {
 			a.Data = append([]byte{}, data...)
 		}
-		return a, true
+		// A redirect, for one, is no echo of the request.
+		return a, resp.Attr() == req.Attr() && resp.Method() == req.Method().Response()
+	case a.Form.node:
+		a.Data = bytes.Clone(data[:min(len(data), (size+7)&^7)]) // with its padding
+		return a, len(data) >= size
 	case asked.Method() == mad.Get:
 		exact = len(data) >= mad.PathRecordSize
 		data = data[:min(len(data), mad.PathRecordSize)]
@@ -78,7 +83,7 @@ func (a *Answer) records() func(func([]byte) bool) {
 	return slices.Chunk(a.Data[:a.Len()*mad.PathRecordSize], mad.PathRecordSize)
 }
 
-// Len returns the number of paths.
+// Len returns the number of paths, or 1 for a NodeRecord.
 func (a *Answer) Len() int {
 	if a.Status != mad.StatusOK {
 		return 0
@@ -86,8 +91,12 @@ func (a *Answer) Len() int {
 	return len(a.Data) / mad.PathRecordSize
 }
 
-// Path returns the i-th path.
+// Path returns the i-th path. For a NodeRecord it has only the port, as its destination.
 func (a *Answer) Path(i int) mad.PathRecord {
+	if a.Form.node {
+		node, _ := mad.ParseNodeRecord(a.Data)
+		return mad.PathRecord{DGID: mad.NewGID(mad.DefaultPrefix, node.PortGUID), DLID: node.LID}
+	}
 	p, _ := mad.ParsePathRecord(a.Data[i*mad.PathRecordSize:])
 	return p
 }
@@ -106,10 +115,26 @@ func (a *Answer) Pick(n uint32) Answer {
 // Negative reports whether the SA found no path.
 func (a *Answer) Negative() bool { return a.Len() == 0 }
 
-// Same reports whether both answers give the same paths, or both none.
-func (a *Answer) Same(b *Answer) bool {
-	return a.Negative() && b.Negative() || a.Status == b.Status && bytes.Equal(a.Data, b.Data)
+// Same reports whether both answers give the same paths, or both none. With anySL, paths
+// that differ only in their SL are the same.
+func (a *Answer) Same(b *Answer, anySL bool) bool {
+	const slAt = 53 // its low half
+	switch {
+	case a.Negative() || b.Negative():
+		return a.Negative() && b.Negative()
+	case !anySL || a.Form.node || len(a.Data) != len(b.Data):
+		return bytes.Equal(a.Data, b.Data)
+	}
+	for i := range a.Data {
+		if differs := a.Data[i] ^ b.Data[i]; differs != 0 && (i%mad.PathRecordSize != slAt || differs > 0xf) {
+			return false
+		}
+	}
+	return true
 }
+
+// maxLIDsOfPort is what the largest LMC gives. A NodeRecord has the first of them.
+const maxLIDsOfPort = 128
 
 // Keepable reports whether the answer tells of the fabric, not of a passing trouble or a
 // bad request, and is about the ports and the partition that k asked about.
@@ -124,7 +149,7 @@ func (a *Answer) Keepable(k *Key) bool {
 		case !p.DLID.IsUnicast(),
 			mask.Has(mad.PathDGID) && p.DGID.GUID() != q.DGID.GUID(),
 			mask.Has(mad.PathSGID) && p.SGID.GUID() != q.SGID.GUID(),
-			mask.Has(mad.PathDLID) && p.DLID != q.DLID,
+			mask.Has(mad.PathDLID) && p.DLID != q.DLID && !(k.IsNode() && q.DLID-p.DLID < maxLIDsOfPort),
 			mask.Has(mad.PathSLID) && p.SLID != q.SLID,
 			mask.Has(mad.PathPKey) && !q.RawTraffic && p.PKey.Partition() != q.PKey.Partition():
 			return false
@@ -133,11 +158,18 @@ func (a *Answer) Keepable(k *Key) bool {
 	return true
 }
 
+func (a *Answer) stride() int {
+	if a.Form.node {
+		return mad.NodeRecordSize
+	}
+	return mad.PathRecordSize
+}
+
 // AppendReply appends the response that the SA would give to req.
 func (a *Answer) AppendReply(dst []byte, req mad.Message) mad.Message {
 	var out mad.Message
 	if a.Status == mad.StatusOK {
-		out = req.AppendReply(dst, mad.PathRecordSize, a.Data)
+		out = req.AppendReply(dst, a.stride(), a.Data)
 		if a.Form.echoServiceID || a.Form.echoQoSClass {
 			a.Form.echo(out[len(dst):].Data(), req.Data())
 		}

@@ -89,7 +89,7 @@ func TestRequestsThatAreNeverCached(t *testing.T) {
 func TestTheLRUAndItsIndexAgreeWithAList(t *testing.T) {
 	const size = 20
 	r, l := rand.New(rand.NewPCG(1, 1)), NewLRU(size, 1<<20)
-	ends := []mad.GUID{0, 1, 2, 3, 4, AnyPort, unusedLID}
+	ends := []End{0, 1, 2, 3, LIDEnd(4, 0), AnyPort, NoPath}
 	var model []*Entry // oldest first
 	for step := range 20000 {
 		key := Key{uint64(r.IntN(40))}
@@ -97,7 +97,7 @@ func TestTheLRUAndItsIndexAgreeWithAList(t *testing.T) {
 		switch op := r.IntN(20); {
 		case op < 14:
 			pair := r.Perm(len(ends))
-			e := &Entry{Key: key, Scope: Scope{ends[pair[0]], ends[pair[1]]}, Answer: Answer{Data: make([]byte, 64*r.IntN(3))}}
+			e := &Entry{Key: key, Scope: Scope{ends[pair[0]], ends[pair[1]], ends[pair[2]]}, Answer: Answer{Data: make([]byte, 64*r.IntN(3))}}
 			model = append(slices.DeleteFunc(model, func(e *Entry) bool { return e.Key == key }), e)
 			model = model[max(0, len(model)-size):]
 			l.Add(e)
@@ -105,11 +105,9 @@ func TestTheLRUAndItsIndexAgreeWithAList(t *testing.T) {
 			e := model[at]
 			model = append(slices.Delete(model, at, at+1), e)
 		case op == 19:
-			guid, change := mad.GUID(1+r.IntN(4)), Change(r.IntN(2))
-			model = slices.DeleteFunc(model, func(e *Entry) bool {
-				return slices.Contains(e.Scope[:], guid) || e.Scope.Wide() || change == Arrived && slices.Contains(e.Scope[:], unusedLID)
-			})
-			l.Invalidate(guid, change)
+			a, b := ends[1+r.IntN(6)], ends[1+r.IntN(6)]
+			model = slices.DeleteFunc(model, func(e *Entry) bool { return slices.Contains(e.Scope[:], a) || slices.Contains(e.Scope[:], b) })
+			l.Invalidate(a, b)
 		}
 		want := 0
 		for _, e := range model {

@@ -13,6 +13,8 @@ var be = binary.BigEndian
 
 // Key is a path query: its method, its mask and the masked fields, nothing else. It is
 // the PathRecord as big-endian words, with the mask and the method in the reserved tail.
+//
+// A Get of one NodeRecord has a key too, which names its port as a path's destination.
 type Key [8]uint64
 
 // The words of a Key that hold several fields, and where those sit.
@@ -25,6 +27,7 @@ const (
 	numbPathBits = 0x7f << 48
 	qosClassBits = 0xfff << 20
 	tableBit     = 1 << 32
+	nodeBit      = 1 << 33
 
 	knownComponents = (mad.PathPreference<<1 - 1) &^ (1 << 7)
 )
@@ -55,7 +58,7 @@ type Refusal string
 func (k *Key) Set(req mad.Message) Refusal {
 	method, mask := req.Method(), req.Mask()
 	switch {
-	case req.Attr() != mad.AttrPathRecord:
+	case req.Attr() != mad.AttrPathRecord && req.Attr() != mad.AttrNodeRecord:
 		return "no answer about this attribute is kept"
 	case method != mad.Get && method != mad.GetTable:
 		return "it is not a read"
@@ -63,6 +66,8 @@ func (k *Key) Set(req mad.Message) Refusal {
 		return "only the SA can check an SM_Key"
 	case len(req) < mad.HeaderSize+mad.PathRecordSize || req.IsRMPP() || req.AttrModifier() != 0 || req.Status() != 0:
 		return "its headers are unusual"
+	case req.Attr() == mad.AttrNodeRecord:
+		return k.setNode(req)
 	case mask&^knownComponents != 0 || mask&1 != mask>>1&1:
 		return "its component mask is invalid"
 	}
@@ -83,7 +88,23 @@ func (k *Key) Set(req mad.Message) Refusal {
 	return ""
 }
 
-// Mask returns the query's component mask.
+func (k *Key) setNode(req mad.Message) Refusal {
+	node, err := mad.ParseNodeRecord(req.Data())
+	switch mask := req.Mask(); {
+	case err != nil || req.Method() != mad.Get || mask != mad.NodeLID && mask != mad.NodePortGUID:
+		return "only Gets of one node by its LID or port GUID are kept"
+	case mask == mad.NodeLID:
+		*k = Key{wordLIDs: uint64(node.LID) << 48, wordTail: nodeBit | uint64(mad.PathDLID)}
+	default:
+		*k = Key{2: uint64(node.PortGUID), wordTail: nodeBit | uint64(mad.PathDGID)}
+	}
+	return ""
+}
+
+// IsNode reports whether the query is for a NodeRecord.
+func (k *Key) IsNode() bool { return k[wordTail]&nodeBit != 0 }
+
+// Mask returns the component mask of Path.
 func (k *Key) Mask() mad.Mask { return mad.Mask(uint32(k[wordTail])) }
 
 // Method returns Get or GetTable.
@@ -141,6 +162,13 @@ func (k *Key) Path() mad.PathRecord {
 
 // Request returns the query as a request to the SA.
 func (k *Key) Request() mad.Message {
+	if k.IsNode() {
+		mask := mad.NodePortGUID
+		if k.Mask().Has(mad.PathDLID) {
+			mask = mad.NodeLID
+		}
+		return mad.NewRequest(mad.Get, mad.AttrNodeRecord, mask, mad.NodeRecord{LID: k.DLID(), PortGUID: k.DGID().GUID()}.Append(nil))
+	}
 	var b [mad.PathRecordSize]byte
 	return mad.NewRequest(k.Method(), mad.AttrPathRecord, k.Mask(), k.Path().Append(b[:0]))
 }

@@ -6,12 +6,12 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
-	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
 )
 
 // entryOverhead is what an entry costs beside its records: the Entry, the LRU's list
 // element and map slot with their copies of the key, and the index.
-const entryOverhead = 560
+const entryOverhead = 720
 
 // Entry is a held answer.
 type Entry struct {
@@ -21,9 +21,19 @@ type Entry struct {
 	Asked   Class         // what the SA was asked, where the key leaves it out
 	Fetched Time          // when the query was sent
 	TTL     time.Duration // a rule's own, or zero
+	Lease   Lease
+	Client  policy.Client // the first that asked
 	Hits    uint32        // since it was fetched
 
 	slots [len(Scope{})]int // its places in LRU.index
+}
+
+// Lease adjusts the life of something held, after a change in what guards it. The zero
+// value adjusts nothing.
+type Lease struct {
+	Since  Time // it was known to be true then, so its age may count from there
+	Until  Time // if not zero, it expires then at the latest
+	Lapsed bool // changes may have been missed after Since
 }
 
 func (e *Entry) bytes() int { return entryOverhead + len(e.Data) }
@@ -31,14 +41,14 @@ func (e *Entry) bytes() int { return entryOverhead + len(e.Data) }
 // LRU holds entries within bounds in number and bytes, and finds them by port.
 type LRU struct {
 	entries  *simplelru.LRU[Key, *Entry]
-	index    map[mad.GUID][]*Entry
+	index    map[End][]*Entry
 	bytes    int
 	maxBytes int
 }
 
 // NewLRU returns an empty LRU. Both bounds must be positive.
 func NewLRU(entries, bytes int) *LRU {
-	l := &LRU{index: map[mad.GUID][]*Entry{}, maxBytes: bytes}
+	l := &LRU{index: map[End][]*Entry{}, maxBytes: bytes}
 	l.entries, _ = simplelru.NewLRU(entries, l.evicted) // fails only for a size below 1
 	return l
 }
@@ -70,10 +80,10 @@ func (l *LRU) Add(e *Entry) {
 	}
 	l.entries.Add(e.Key, e)
 	l.bytes += e.bytes()
-	for i, guid := range e.Scope {
-		if guid != 0 {
-			e.slots[i] = len(l.index[guid])
-			l.index[guid] = append(l.index[guid], e)
+	for i, end := range e.Scope {
+		if end != 0 {
+			e.slots[i] = len(l.index[end])
+			l.index[end] = append(l.index[end], e)
 		}
 	}
 	for l.bytes > l.maxBytes {
@@ -83,22 +93,22 @@ func (l *LRU) Add(e *Entry) {
 
 func (l *LRU) evicted(_ Key, e *Entry) {
 	l.bytes -= e.bytes()
-	for i, guid := range e.Scope {
-		if guid == 0 {
+	for i, end := range e.Scope {
+		if end == 0 {
 			continue
 		}
-		list := l.index[guid]
+		list := l.index[end]
 		n := len(list) - 1
 		last := list[n]
-		last.slots[slices.Index(last.Scope[:], guid)] = e.slots[i]
+		last.slots[slices.Index(last.Scope[:], end)] = e.slots[i]
 		list[e.slots[i]], list[n] = last, nil
 		switch list = list[:n]; {
 		case n == 0:
-			delete(l.index, guid)
+			delete(l.index, end)
 		case n < cap(list)/4:
-			l.index[guid] = slices.Clone(list)
+			l.index[end] = slices.Clone(list)
 		default:
-			l.index[guid] = list
+			l.index[end] = list
 		}
 	}
 }
@@ -106,10 +116,13 @@ func (l *LRU) evicted(_ Key, e *Entry) {
 // Remove drops the entry for k, if there is one.
 func (l *LRU) Remove(k *Key) { l.entries.Remove(*k) }
 
-// Invalidate drops the entries that a port's change bears on, and returns how many.
-func (l *LRU) Invalidate(guid mad.GUID, change Change) int {
+// About returns the entries with the given end. The slice is valid until the next change.
+func (l *LRU) About(end End) []*Entry { return l.index[end] }
+
+// Invalidate drops the entries with any of the ends, and returns how many.
+func (l *LRU) Invalidate(ends ...End) int {
 	before := l.Len()
-	for _, end := range touched(guid, change) {
+	for _, end := range ends {
 		for len(l.index[end]) > 0 {
 			l.Remove(&l.index[end][0].Key)
 		}

@@ -1,78 +1,92 @@
 package cache
 
 import (
+	"slices"
+
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 )
 
-// Scope is the ports whose coming or going can change an answer: its source and its
-// destination. Zero stands for the local port, whose changes flush everything.
-type Scope [2]mad.GUID
+// End is something that answers depend on, and that a change can name: a port by its GUID,
+// a port by its LID, or one of the groups below. The last two use values that no GUID has.
+// The zero value is none.
+type End uint64
 
-// Stand-ins for an end that is not one known port.
+// The groups.
 const (
 	// AnyPort is the end of a query that left it open, or of a path through a router.
-	AnyPort = ^mad.GUID(0)
-	// unusedLID is the end of a failed query by LID. Notices name no LIDs, so any port
-	// that comes up may have that one.
-	unusedLID = AnyPort - 1
+	AnyPort End = ^End(0) - iota
+	// NoPath is an end of all answers without a record. Any port that comes may be the one
+	// they asked for, under a LID or an alias that its notice does not name.
+	NoPath
+	// AnyAlias is an end of answers about a GUID that may be an alias. A notice names only
+	// the port's own GUID, so it is not always known whose alias that is.
+	AnyAlias
+
+	firstLIDEnd = ^End(0xffff)
 )
 
+// GUIDEnd returns the end for one name of a port.
+func GUIDEnd(guid mad.GUID) End { return End(guid) }
+
+// LIDEnd returns the end for the port that has lid among its LIDs, under all its names.
+func LIDEnd(lid mad.LID, lmc uint8) End { return firstLIDEnd | End(lid>>lmc) }
+
+// Scope is the distinct ends of an answer, AnyPort first. The local port is left out of a
+// path's, since its changes drop everything.
+type Scope [5]End
+
+func (s *Scope) add(end End) {
+	if !slices.Contains(s[:], end) {
+		free := slices.Index(s[:], 0)
+		s[free] = end
+		if end == AnyPort {
+			s[0], s[free] = end, s[0]
+		}
+	}
+}
+
 // ScopeOf returns the scope of the answer a to the query k from the given local port.
-func ScopeOf(k *Key, a *Answer, local *port.Info) Scope {
+// mayBeAlias says whether a GUID is unlike those that ports have of their own.
+func ScopeOf(k *Key, a *Answer, local *port.Info, mayBeAlias func(mad.GUID) bool) (s Scope) {
 	q, mask := k.Path(), k.Mask()
-	end := func(byGID, byLID mad.Mask, gid mad.GID, lid mad.LID, answered func(mad.PathRecord) mad.GID) mad.GUID {
+	addEnd := func(byGID, byLID mad.Mask, of func(mad.PathRecord) (mad.GID, mad.LID)) {
+		gid, lid := of(q)
+		for i := range a.Len() {
+			next, nextLID := of(a.Path(i))
+			if i > 0 && next != gid { // a LID's alias GUIDs
+				s.add(AnyPort)
+				return
+			}
+			gid, lid = next, nextLID
+		}
+		routed := gid.Prefix() != local.GID.Prefix() && gid.Prefix() != mad.DefaultPrefix && !k.IsNode()
 		switch {
 		case mask&(byGID|byLID) == 0:
-			return AnyPort
-		case !a.Negative():
-			gid = answered(a.Path(0))
-			for i := range a.Len() {
-				if answered(a.Path(i)) != gid { // a LID's alias GUIDs
-					return AnyPort
-				}
+			s.add(AnyPort)
+		case a.Negative() && !mask.Has(byGID):
+		case routed:
+			s.add(AnyPort)
+		case gid.GUID() == local.GID.GUID() && !k.IsNode():
+		case a.Negative():
+			s.add(GUIDEnd(gid.GUID()))
+		default:
+			s.add(GUIDEnd(gid.GUID()))
+			s.add(LIDEnd(lid, local.LMC))
+			if mayBeAlias(gid.GUID()) && !k.IsNode() {
+				s.add(AnyAlias)
 			}
-		case mask.Has(byLID) && !local.Owns(lid) && mask.Has(byGID):
-			return AnyPort
-		case mask.Has(byLID) && !local.Owns(lid):
-			return unusedLID
-		case !mask.Has(byGID):
-			return 0
 		}
-		switch prefix := gid.Prefix(); {
-		case prefix != local.GID.Prefix() && prefix != mad.DefaultPrefix:
-			return AnyPort
-		case gid.GUID() == local.GID.GUID():
-			return 0
-		}
-		return gid.GUID()
 	}
-	s := Scope{
-		end(mad.PathSGID, mad.PathSLID, q.SGID, q.SLID, func(p mad.PathRecord) mad.GID { return p.SGID }),
-		end(mad.PathDGID, mad.PathDLID, q.DGID, q.DLID, func(p mad.PathRecord) mad.GID { return p.DGID }),
+	if !k.IsNode() {
+		addEnd(mad.PathSGID, mad.PathSLID, func(p mad.PathRecord) (mad.GID, mad.LID) { return p.SGID, p.SLID })
 	}
-	if s[0] == s[1] {
-		s[0] = 0
+	addEnd(mad.PathDGID, mad.PathDLID, func(p mad.PathRecord) (mad.GID, mad.LID) { return p.DGID, p.DLID })
+	if a.Negative() {
+		s.add(NoPath)
 	}
 	return s
 }
 
 // Wide reports whether any port's notice can change the answer.
-func (s Scope) Wide() bool { return s[0] == AnyPort || s[1] == AnyPort }
-
-// Change is what happened to a port.
-type Change uint8
-
-// The changes.
-const (
-	Arrived Change = iota // the SM has routed it
-	Left                  // told before the SM has finished with it
-)
-
-// touched returns the scope ends that a change of one port bears on.
-func touched(guid mad.GUID, change Change) []mad.GUID {
-	if change == Arrived {
-		return []mad.GUID{guid, AnyPort, unusedLID}
-	}
-	return []mad.GUID{guid, AnyPort}
-}
+func (s *Scope) Wide() bool { return s[0] == AnyPort }

@@ -27,48 +27,122 @@ func ChangeOf(n mad.Notice) (store.Change, bool) {
 }
 
 // Notice drops what a notice bears on. It sends nothing: with thousands of proxies hearing
-// the same, only a client's next query fetches the port again.
+// the same, only a client's next query fetches the port again. A sleeping engine holds
+// nothing, but may wake before the SM has finished with the port.
 func (m *Monitor) Notice(n mad.Notice) {
-	if !m.awake {
-		return
-	}
-	if change, ok := ChangeOf(n); ok && (change.Kind != store.PortDescribed || m.subs.Wants(mad.TrapPortChanged)) {
+	if change, ok := ChangeOf(n); ok {
 		m.engine.Invalidate(change)
-	} else if n.Generic && n.Trap == mad.TrapLinkChanged && m.cfg.LinkChanges {
+	} else if n.Generic && n.Trap == mad.TrapLinkChanged && m.cfg.LinkChanges && m.awake {
 		m.links.changed()
 	}
 }
 
-// Mismatch handles an answer that differs from the one held, with no notice to explain it.
-func (m *Monitor) Mismatch() {
-	m.log.Info("a path changed without a notice, so all will be fetched again")
-	m.engine.Invalidate(store.Change{Cause: store.CauseDifference})
-	m.qos.readIn(0)
+// FollowSubscriptions takes the subscription manager's state over, and ends the waking
+// once there is nothing left to wait for.
+func (m *Monitor) FollowSubscriptions() {
+	up, upPending := m.subs.Holds(mad.TrapPortUp)
+	down, downPending := m.subs.Holds(mad.TrapPortDown)
+	described, describedPending := m.subs.Holds(mad.TrapPortChanged)
+	// What was fetched before a subscription may have missed a notice.
+	switch subscribed := up && down; {
+	case subscribed && !m.subscribed && m.master.lapsed:
+		m.engine.Invalidate(store.Change{Kind: store.Unguarded, Cause: store.CauseSubscribed})
+	case subscribed && !m.subscribed:
+		m.engine.Invalidate(store.Change{Cause: store.CauseSubscribed})
+	case m.subscribed && !subscribed:
+		m.qos.readIn(0)
+	}
+	if described && !m.hearsDescriptions && !m.master.lapsed {
+		m.engine.Invalidate(store.Change{Kind: store.Descriptions, Cause: store.CauseSubscribed})
+	}
+	m.subscribed, m.hearsDescriptions = up && down, described
+	m.updateView()
+	if upPending || downPending || describedPending {
+		return
+	}
+	m.audit.resubscribed()
+	if !m.qos.query.Pending() {
+		m.finishWaking()
+	}
 }
 
-// Heard notes how a query sent at the given time ended, one that a healthy SA always answers.
+// setQoS drops everything on a change, since the keys change their meaning.
+func (m *Monitor) setQoS(mode store.QoSMode) {
+	if mode == m.view.QoS {
+		return
+	}
+	if m.view.QoS != store.QoSUnknown && m.awake {
+		m.log.Info("the SA's QoS capability changed", "qos", mode.String())
+	}
+	m.view.QoS = mode
+	m.updateView()
+	m.engine.Invalidate(store.Change{Cause: store.CauseQoS})
+}
+
+// Mismatch drops everything for an answer that differs from the one held, and looks for the cause.
+func (m *Monitor) Mismatch(mismatch *store.Mismatch) {
+	path := mismatch.Held.Path(0)
+	m.log.Info("a path changed without a notice, so all will be fetched again",
+		"dgid", path.DGID.String(), "dlid", path.DLID, "pkey", path.PKey.String(), "change", mismatch.String())
+	m.engine.Invalidate(store.Change{Cause: store.CauseDifference})
+	m.Suspect(mismatch)
+	m.qos.readIn(0)
+	m.beat.hurry() // a new SM would have lost the subscriptions too
+}
+
+// Suspect finds out whether a mismatch is only an SA that draws its SLs at random.
+func (m *Monitor) Suspect(mismatch *store.Mismatch) {
+	if mismatch.OnlySL() {
+		m.sls.probe(mismatch)
+	}
+}
+
+// ComparedSL tells whether a path that was fetched again had the same SL as before.
+func (m *Monitor) ComparedSL(same bool) { m.sls.compared(same) }
+
+// Heard notes how a query sent at the given time ended. One that failed must be of a kind
+// that a healthy SA always answers, and must have been retried.
 func (m *Monitor) Heard(sent loop.Time, err error) {
+	now := m.loop.Now()
 	if err != nil {
-		began := m.health.failed(sent, err)
+		began := m.health.failed(sent, now, err)
 		if began {
 			m.log.Warn(degradedSilent, "sm_lid", m.view.Port.SMLID, "error", err)
 		}
 		return
 	}
-	now := m.loop.Now()
-	recovered := m.health.answered(now)
+	recovered := m.health.answered(sent, now)
 	if !recovered {
 		return
 	}
 	m.log.Info("the SA answers again")
-	if m.view.QoS == store.QoSOff && now-m.qos.lastOK >= m.engine.TTL() {
+	m.master.outageEnded()
+	if m.awake && m.view.QoS == store.QoSOff && now-m.qos.lastOK >= m.engine.TTL() {
 		m.learnSA() // it may be back with QoS on
 	}
 	m.beat.hurry()
 }
 
+// Overdue tells that a path query sent at the given time is still unanswered. It may be
+// lost, so if nothing else has been heard either, the SA is asked whether it is there.
+func (m *Monitor) Overdue(sent loop.Time) {
+	now := m.loop.Now()
+	alone := m.health.missed(sent, now)
+	if alone && now-sent >= SlowAnswer && m.awake && !m.Silent() {
+		m.qos.ping()
+	}
+}
+
 // Silent reports whether the SA is in an outage.
 func (m *Monitor) Silent() bool { return m.health.silent }
+
+// StillSilent reports whether a query has just shown that the outage goes on.
+func (m *Monitor) StillSilent() bool {
+	return m.Silent() && m.loop.Now()-m.health.lastMissed < silenceLife
+}
+
+// Stalling reports whether the SA is silent, or takes longer than SlowAnswer.
+func (m *Monitor) Stalling() bool { return m.health.silent || m.health.slow }
 
 // recheck asks for fewer paths in an outage, when one is enough to find its end.
 func (m *Monitor) recheck(n int) {
@@ -95,7 +169,9 @@ func (m *Monitor) Degraded(hasReports bool) (lines []string) {
 	add(m.pointsAtItself(), "the port's SM LID is its own, so the SA is unknown: run saproxy unsteer")
 	add(m.Silent(), degradedSilent)
 	if m.awake && !m.Waking() && !m.Silent() {
-		add(hasReports && !m.view.Subscribed, "the SA has not accepted the subscription, so the short TTL applies")
+		add(m.subscribed && m.audit.blind != "", m.audit.degraded())
+		add(m.view.RandomSL, degradedRandomSL)
+		add(hasReports && !m.subscribed && !m.master.guards(), "the SA has not accepted the subscription, so the short TTL applies")
 		add(m.view.QoS == store.QoSUnknown, "the SA has not said whether QoS is on, so each ServiceID has entries of its own")
 	}
 	return lines

@@ -2,27 +2,50 @@ package fabric
 
 import (
 	"errors"
+	"time"
 
 	"github.com/saproxy/saproxy/proxy/internal/loop"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
-// health tells an outage of the SA from a lost packet.
+const (
+	// SlowAnswer is how long the SA may take before a kernel had better ask it itself.
+	SlowAnswer = 1200 * time.Millisecond
+	// silenceLife is how long a query that went unanswered shows that the outage goes on.
+	silenceLife = 5 * time.Second
+)
+
+// health tells an outage of the SA from a lost packet, and from a query that it ignores.
 type health struct {
-	silent    bool
-	lastHeard loop.Time
+	silent     bool
+	slow       bool // its last answer was, or its next one is
+	lastHeard  loop.Time
+	lastMissed loop.Time
 }
 
-// answered notes a response, and reports whether it ends an outage.
-func (h *health) answered(now loop.Time) (recovered bool) {
-	recovered, h.silent, h.lastHeard = h.silent, false, now
+// answered notes a response to a query sent at the given time, and reports whether it ends an outage.
+func (h *health) answered(sent, now loop.Time) (recovered bool) {
+	recovered = h.silent
+	h.silent, h.slow, h.lastHeard = false, now-sent >= SlowAnswer, now
 	return recovered
 }
 
-// failed notes that a query sent at the given time got no response, though a healthy SA
-// always gives one. It reports whether that begins an outage.
-func (h *health) failed(sent loop.Time, err error) (began bool) {
-	began = !h.silent && errors.Is(err, sa.ErrTimeout) && h.lastHeard <= sent
-	h.silent = h.silent || began
+// missed notes that a query sent at the given time is still unanswered, and reports whether
+// no other was answered meanwhile.
+func (h *health) missed(sent, now loop.Time) (alone bool) {
+	if h.lastHeard > sent {
+		return false
+	}
+	h.lastMissed, h.slow = now, h.slow || now-sent >= SlowAnswer
+	return true
+}
+
+// failed notes that a query which a healthy SA always answers has failed through all its
+// tries. It reports whether that begins an outage.
+func (h *health) failed(sent, now loop.Time, err error) (began bool) {
+	if !errors.Is(err, sa.ErrTimeout) || !h.missed(sent, now) {
+		return false
+	}
+	began, h.silent = !h.silent, true
 	return began
 }

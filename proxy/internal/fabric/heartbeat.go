@@ -5,9 +5,7 @@ import (
 
 	"github.com/saproxy/saproxy/proxy/internal/cache"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
-	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/port"
-	"github.com/saproxy/saproxy/proxy/sa"
 )
 
 const (
@@ -17,10 +15,11 @@ const (
 )
 
 // heartbeat finds what no notice tells: an SM that restarted, or changed the fabric.
+// Under a master it sends nothing, unless clients have subscribed.
 type heartbeat struct {
-	m     *Monitor
-	timer loop.Timer // pending while the engine is awake or anyone is subscribed
-	audit loop.Call
+	m        *Monitor
+	timer    loop.Timer // pending while the engine is awake or anyone is subscribed
+	auditing bool       // at the next beat; else it will only tidy
 }
 
 func (h *heartbeat) period() time.Duration {
@@ -31,7 +30,12 @@ func (h *heartbeat) start() {
 	if h.timer.Pending() {
 		return
 	}
-	h.m.loop.After(&h.timer, h.period(), func() {
+	period := h.period()
+	h.auditing = !h.m.master.guards() || h.m.hasSubscribers()
+	if !h.auditing {
+		period = max(period, h.m.engine.TTL()/8)
+	}
+	h.m.loop.After(&h.timer, period, func() {
 		if h.m.Silent() || h.m.view.Port.State != port.Active { // the SM may be elsewhere by now
 			h.m.Port.WhenRead(h.beat)
 		} else {
@@ -40,15 +44,28 @@ func (h *heartbeat) start() {
 	})
 }
 
+// restart follows a change of the period.
+func (h *heartbeat) restart() {
+	if h.timer.Pending() {
+		h.timer.Stop()
+		h.start()
+	}
+}
+
 func (h *heartbeat) beat() {
 	m := h.m
 	holding, busy := m.engine.Tidy()
-	if m.awake && !holding && !busy && !m.Waking() && m.loop.Now()-m.lastMiss > m.cfg.Heartbeat/2 {
+	// In an outage it stays awake, so that it learns when the SA is back.
+	if m.awake && !holding && !busy && !m.Waking() && !m.Silent() && m.loop.Now()-m.lastMiss > m.cfg.Heartbeat/2 {
 		m.Sleep()
 	}
-	if holding || m.hasSubscribers() {
-		h.auditSubscriptions()
+	alone := holding && !m.master.guards()
+	if alone || m.hasSubscribers() {
+		m.audit.beat()
+	}
+	if alone {
 		m.recheck(beatPaths) // an SM may restore subscriptions from a file
+		m.Size.measureIfInDoubt()
 	}
 	if m.awake || m.hasSubscribers() {
 		h.start()
@@ -68,25 +85,6 @@ func (h *heartbeat) hurry() {
 	})
 }
 
-// auditSubscriptions looks for our own subscriptions at the SA. They die with the SM.
-func (h *heartbeat) auditSubscriptions() {
-	m := h.m
-	req, lost := m.subs.Audit(m.view.Port.GID)
-	if req == nil || h.audit.Pending() {
-		return
-	}
-	m.sa.Ask(&h.audit, req, sa.Options{Lane: loop.LaneControl}, func(r sa.Reply, err error) {
-		if err != nil {
-			return // some SAs do not know this attribute, so it is no sign of an outage
-		}
-		m.Heard(0, nil)
-		if lost(r) {
-			m.log.Info("the SM restarted or changed, and has lost the subscriptions")
-			m.startOver(store.CauseSMRestart)
-		}
-	})
-}
-
 // linkWatch rechecks a few paths soon after a link has changed, and once more when the SM
 // must have rerouted. However many notices come, only one recheck is pending.
 type linkWatch struct {
@@ -101,6 +99,14 @@ func (w *linkWatch) changed() {
 	if !w.timer.Pending() || w.lastLook {
 		w.lastLook = false
 		w.recheckAfter(recheckDelay)
+	}
+}
+
+// recheckOnce rechecks a few paths after a change that the SM has finished with.
+func (w *linkWatch) recheckOnce() {
+	if !w.timer.Pending() {
+		w.lastChange = w.m.loop.Now() - cache.Settle
+		w.recheckAfter(0)
 	}
 }
 

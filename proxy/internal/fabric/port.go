@@ -28,10 +28,11 @@ type PortWatch struct {
 	kick    chan struct{}
 	reading sync.Mutex // keeps readings in order; taken before the loop's lock
 
-	err     error
-	idle    bool // the last reading may be out of date
-	lastUse loop.Time
-	gate    loop.Gate // until the next reading
+	err      error
+	idle     bool // the last reading may be out of date
+	lastUse  loop.Time
+	lastRead loop.Time
+	gate     loop.Gate // until the next reading
 }
 
 // Use keeps the port watched for a while, and reports whether its state is up to date.
@@ -53,6 +54,14 @@ func (w *PortWatch) WhenRead(f func()) {
 		return
 	}
 	w.gate.Wait(f)
+	w.ReadSoon()
+}
+
+// LastRead returns when the last reading began.
+func (w *PortWatch) LastRead() loop.Time { return w.lastRead }
+
+// ReadSoon has the port read without waiting for the next poll.
+func (w *PortWatch) ReadSoon() {
 	select {
 	case w.kick <- struct{}{}:
 	default:
@@ -89,12 +98,13 @@ func (w *PortWatch) Run(ctx context.Context, beforeRead func()) {
 func (w *PortWatch) Read() {
 	w.reading.Lock()
 	defer w.reading.Unlock()
+	began := w.loop.Now()
 	info, err := w.port.Info()
 	if err != nil {
 		info = port.Info{State: port.Down}
 	}
 	w.loop.Do(func() {
-		w.err = err
+		w.err, w.lastRead = err, began
 		w.changed(info)
 	})
 }

@@ -14,6 +14,7 @@ import (
 type qosReader struct {
 	m      *Monitor
 	lastOK loop.Time // when the query was sent that last got the mode
+	pinged loop.Time
 	query  loop.Call
 	next   loop.Timer
 	expiry loop.Timer // until "off" is too old to go by, even in an outage
@@ -25,10 +26,35 @@ func (r *qosReader) stop() {
 	r.expiry.Stop()
 }
 
-// readIn has the mode read after d, if the engine is awake.
+// readIn has the mode read after d, if the engine is awake and must find it out itself.
+// In an outage the query also shows when the SA is back.
 func (r *qosReader) readIn(d time.Duration) {
-	if r.m.awake {
+	if r.m.awake && (!r.m.qosIsTold() || r.m.Silent()) {
 		r.m.loop.After(&r.next, d, r.read)
+	}
+}
+
+// takeOver goes on from a master that no longer tells the mode.
+func (r *qosReader) takeOver() {
+	if r.query.Pending() || r.next.Pending() {
+		return
+	}
+	r.confirm(r.m.master.asked)
+	r.read()
+}
+
+// confirm notes that the mode was as the view has it at the given time.
+func (r *qosReader) confirm(at loop.Time) {
+	m := r.m
+	r.lastOK = at
+	m.loop.After(&r.expiry, at+m.engine.TTL()+m.engine.TTLs().ServeStale-m.loop.Now(), r.expire)
+}
+
+// ping reads the mode only to see whether the SA answers, at most once a heartbeat.
+func (r *qosReader) ping() {
+	if now := r.m.loop.Now(); !r.query.Pending() && (r.pinged == 0 || now-r.pinged >= r.m.cfg.Heartbeat) {
+		r.pinged = now
+		r.read()
 	}
 }
 
@@ -45,27 +71,26 @@ func (r *qosReader) handleReply(sent loop.Time, reply sa.Reply, err error) {
 	if err == nil {
 		mode = QoSModeOf(reply.Message)
 	}
-	if mode != store.QoSUnknown {
-		r.lastOK = sent
-		m.loop.After(&r.expiry, sent+m.engine.TTL()+m.cfg.ServeStale-m.loop.Now(), r.expire)
+	// An SA that is silent or gives an error has changed nothing, and what is held must go on serving.
+	if mode != store.QoSUnknown && !m.qosIsTold() {
+		r.confirm(sent)
 		m.setQoS(mode)
 	}
 	m.Heard(sent, err)
-	// An SA that is silent or busy has changed nothing, and what is held must go on serving.
-	outage := m.Silent() || err == nil && reply.Message.Status()&mad.StatusBusy != 0
-	if !outage {
-		m.setQoS(mode)
+	// One that answers others but not this may have switched QoS on unseen, once the TTL is over.
+	if mode == store.QoSUnknown && err != nil && !m.Silent() && m.loop.Now()-r.lastOK >= m.engine.TTL() {
+		r.expire()
 	}
 	m.FollowSubscriptions()
 	next := Between(0.6, 0.8, m.engine.TTL())
-	if err != nil || outage {
+	if mode == store.QoSUnknown {
 		next = min(next, m.beat.period())
 	}
 	r.readIn(next)
 }
 
 func (r *qosReader) expire() {
-	if r.m.view.QoS == store.QoSOff {
+	if r.m.view.QoS == store.QoSOff && !r.m.qosIsTold() {
 		r.m.setQoS(store.QoSUnknown)
 	}
 }

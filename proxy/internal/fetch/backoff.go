@@ -5,21 +5,28 @@ import (
 	"slices"
 	"time"
 
-	"github.com/saproxy/saproxy/mad"
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/saproxy/saproxy/proxy/internal/cache"
 	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 )
 
-// After a table fails, no other of its attribute is asked for during a time that doubles.
 const (
-	firstBackoff  = time.Minute
-	lastBackoff   = 30 * time.Minute
-	outageBackoff = 10 * time.Second
+	// minGap is the least time between two fetches of one table that no user asked for.
+	minGap = cache.Settle
+	// After a table fails, it is not asked for during a time that doubles.
+	firstBackoff = time.Minute
+	lastBackoff  = 30 * time.Minute
+
+	maxBackoffs = 256
 )
 
-// backoffs says when tables may be asked for again.
-type backoffs map[mad.Attr]backoff
+// backoffs says when each table may be asked for again. It outlasts flushes.
+type backoffs struct {
+	tables *simplelru.LRU[store.TableID, backoff]
+}
 
 type backoff struct {
 	err    error // nil if the table itself is not to blame
@@ -27,29 +34,46 @@ type backoff struct {
 	until  loop.Time
 }
 
-func (b backoffs) until(id store.TableID) loop.Time { return b[id.Attr].until }
+func newBackoffs() backoffs {
+	tables, _ := simplelru.NewLRU[store.TableID, backoff](maxBackoffs, nil)
+	return backoffs{tables}
+}
+
+func (b backoffs) until(id store.TableID) loop.Time {
+	last, _ := b.tables.Peek(id)
+	return last.until
+}
+
+// started notes that a table is being asked for.
+func (b backoffs) started(id store.TableID, now loop.Time) {
+	last, _ := b.tables.Peek(id)
+	last.until = now + minGap
+	b.tables.Add(id, last)
+}
 
 // failed notes a failure. err is nil for one that is not the table's fault. It reports
 // whether this is the first of a run that is.
 func (b backoffs) failed(id store.TableID, err error, now loop.Time) (first bool) {
-	last, period := b[id.Attr], outageBackoff
-	if first = err != nil && last.err == nil; first {
+	last, _ := b.tables.Peek(id)
+	first, period := err != nil && last.err == nil, minGap
+	if first {
 		period = firstBackoff
 	} else if err != nil {
 		period = min(2*last.period, lastBackoff)
 	}
-	b[id.Attr] = backoff{err, period, now + fabric.Between(0.75, 1.25, period)}
+	b.tables.Add(id, backoff{err, period, now + fabric.Between(1, 1.25, period)})
 	return first
 }
 
-func (b backoffs) succeeded(id store.TableID) { delete(b, id.Attr) }
+func (b backoffs) succeeded(id store.TableID) { b.tables.Add(id, backoff{until: b.until(id)}) }
 
-func (b backoffs) degraded() (lines []string) {
-	for attr, last := range b {
-		if last.err != nil {
-			lines = append(lines, fmt.Sprintf("no %v tables, so single queries do their work: %v", attr, last.err))
+// degraded names the failures, but not those of tables that nobody has wanted since.
+func (b backoffs) degraded(now loop.Time) (lines []string) {
+	for _, id := range b.tables.Keys() {
+		if last, _ := b.tables.Peek(id); last.err != nil && now < last.until+last.period {
+			lines = append(lines, fmt.Sprintf("no %v tables, so single queries do their work: %v", id.Attr, last.err))
 		}
 	}
 	slices.Sort(lines)
-	return lines
+	return slices.Compact(lines)
 }

@@ -12,6 +12,7 @@ import (
 const (
 	maxTallies = 64
 	maxSamples = 8
+	maxSeen    = 0xc000 // as many as there are LIDs
 )
 
 // Demand counts the distinct misses of the most recent shapes.
@@ -26,6 +27,7 @@ type tally struct {
 
 	since cache.Time
 	seen  map[mad.GUID]struct{} // or LIDs, for a shape by LID
+	found int
 }
 
 // NewDemand returns a Demand that has seen no miss.
@@ -34,37 +36,61 @@ func NewDemand() *Demand {
 	return &Demand{tallies}
 }
 
-// Miss notes a miss of k, and reports whether the Gets before it, within the window,
-// have already reached a table's price.
-func (d *Demand) Miss(shape *cache.Shape, k *cache.Key, price int, now cache.Time, window time.Duration) bool {
+// Miss notes a miss of k, and returns how many other destinations have missed within the
+// window. It returns 0 if k's own has, which shows no more demand.
+func (d *Demand) Miss(shape *cache.Shape, k *cache.Key, now cache.Time, window time.Duration) int {
 	t, ok := d.tallies.Get(*shape)
 	if !ok || now-t.since > window {
 		t = &tally{since: now, seen: map[mad.GUID]struct{}{}}
 		d.tallies.Add(*shape, t)
 	}
-	dest := k.DGID().GUID() | mad.GUID(k.DLID())
-	if _, again := t.seen[dest]; again {
-		return false
+	others := len(t.seen)
+	if _, again := t.seen[destination(k)]; again {
+		return 0
 	}
-	if len(t.seen) >= price {
-		return true
+	if others < maxSeen {
+		t.seen[destination(k)] = struct{}{}
 	}
-	t.seen[dest] = struct{}{}
 	if len(t.samples) < maxSamples {
 		t.samples = append(t.samples, *k)
 	}
-	return false
+	return others
 }
 
-// Take forgets a shape's misses, and returns the samples among them.
-func (d *Demand) Take(shape *cache.Shape) []cache.Key {
+func destination(k *cache.Key) mad.GUID { return k.DGID().GUID() | mad.GUID(k.DLID()) }
+
+// Answered notes whether the SA had a path for a miss of k. Without one, a table would not
+// have answered it either.
+func (d *Demand) Answered(shape *cache.Shape, k *cache.Key, found bool) {
 	t, ok := d.tallies.Peek(*shape)
 	if !ok {
-		return nil
+		return
 	}
-	d.tallies.Remove(*shape)
-	return t.samples
+	if !found {
+		delete(t.seen, destination(k))
+	} else if t.found < len(t.seen) {
+		t.found++
+	}
 }
+
+// Found returns for how many of a shape's misses the SA had a path.
+func (d *Demand) Found(shape *cache.Shape) int {
+	if t, ok := d.tallies.Peek(*shape); ok {
+		return t.found
+	}
+	return 0
+}
+
+// Samples returns the first of a shape's misses.
+func (d *Demand) Samples(shape *cache.Shape) []cache.Key {
+	if t, ok := d.tallies.Peek(*shape); ok {
+		return t.samples
+	}
+	return nil
+}
+
+// Forget forgets a shape's misses.
+func (d *Demand) Forget(shape *cache.Shape) { d.tallies.Remove(*shape) }
 
 // Reset forgets all misses.
 func (d *Demand) Reset() { d.tallies.Purge() }

@@ -15,70 +15,105 @@ import (
 	"github.com/saproxy/saproxy/proxy/internal/store"
 )
 
-// maxFetches is how many tables misses may start at once.
-const maxFetches = 4
+const (
+	maxFetches = 4 // tables that misses may start at once
+	// worthWaiting is how long after a table was wanted misses still wait for it. After that it
+	// may as well have been aborted, of which a real port tells nothing.
+	worthWaiting = 250 * time.Millisecond
+	// coveredDiscount divides a table's price while it outlives jobs.
+	coveredDiscount = 4
+)
 
 // ErrDropped means that a table was given up on its way, as what it would show had changed.
 var ErrDropped = errors.New("the cache was flushed meanwhile")
 
 // Fetcher fetches the tables of one store.
 type Fetcher struct {
-	loop   *loop.Loop
-	sa     loop.SA
-	store  *store.Store
-	fabric *fabric.Monitor
-	log    *loop.Log
+	loop      *loop.Loop
+	sa        loop.SA
+	store     *store.Store
+	fabric    *fabric.Monitor
+	log       *loop.Log
+	installed func() // runs after the step in which a table of paths has come
 
-	jobs     map[store.TableID]*job
-	demand   *Demand
-	backoffs backoffs
-	sized    bool // a table has shown how large the fabric is
+	jobs       map[store.TableID]*job
+	demand     *Demand
+	backoffs   backoffs
+	partitions partitions
 }
 
 // New returns a fetcher that wants no table yet.
-func New(sa loop.SA, s *store.Store, m *fabric.Monitor, log *loop.Log) *Fetcher {
+func New(sa loop.SA, s *store.Store, m *fabric.Monitor, log *loop.Log, installed func()) *Fetcher {
 	return &Fetcher{
-		loop: sa.Loop, sa: sa, store: s, fabric: m, log: log,
-		jobs: map[store.TableID]*job{}, demand: NewDemand(), backoffs: backoffs{},
+		loop: sa.Loop, sa: sa, store: s, fabric: m, log: log, installed: installed,
+		jobs: map[store.TableID]*job{}, demand: NewDemand(), backoffs: newBackoffs(), partitions: partitions{},
 	}
 }
 
-// ShapeFrom returns the shape of a Get for a path from the port of the view. No other is
-// worth a table, whose rows heed only the notices about their destinations.
-func ShapeFrom(view *store.View, key *cache.Key) (cache.Shape, bool) {
+// shapeOf returns the shape of a Get for a path from the local port. No other is worth a
+// table, whose rows heed only the notices about their destinations.
+func (f *Fetcher) shapeOf(key *cache.Key) (cache.Shape, bool) {
 	shape, ok := key.Shape()
-	p, mask := key.Path(), key.Mask()
-	return shape, ok && (!mask.Has(mad.PathSGID) || p.SGID.GUID() == view.Port.GID.GUID()) &&
-		(!mask.Has(mad.PathSLID) || view.Port.Owns(p.SLID))
+	p, mask, local := key.Path(), key.Mask(), &f.fabric.View().Port
+	return shape, ok && (!mask.Has(mad.PathSGID) || p.SGID.GUID() == local.GID.GUID()) &&
+		(!mask.Has(mad.PathSLID) || local.Owns(p.SLID))
 }
 
 // Miss counts a miss towards its shape's table, and starts to fetch that once it is worth
-// it. If a table that may answer the miss is on its way, it returns the gate to wait at.
-func (f *Fetcher) Miss(p *store.Plan, rule time.Duration) *loop.Gate {
-	shape, ok := ShapeFrom(f.fabric.View(), &p.Key)
+// it. If a table that may answer the miss is about to come, it returns the gate to wait at.
+func (f *Fetcher) Miss(q *store.Question) *loop.Gate {
+	shape, ok := f.shapeOf(&q.Key)
 	if !ok {
 		return nil
 	}
 	id, now := store.TableID{Attr: mad.AttrPathRecord, Shape: shape}, f.loop.Now()
-	if t := f.store.Table(id); t != nil && now-t.Stamp.At < f.store.TableTTL(t, rule) {
-		if _, known := t.Paths.Find(&p.Key); !known {
+	if t := f.store.Table(id); t != nil && now-t.Stamp.At < f.store.TableTTL(t, q.TTL) {
+		if _, known := t.Paths.Find(&q.Key); !known {
 			return nil // another table would hardly know it either
 		}
 	}
 	if j := f.jobs[id]; j != nil && j.fetching() {
-		return &j.gate
+		return j.gateFor(now)
 	}
-	if f.fabric.Silent() || now < f.backoffs.until(id) {
+	if f.fabric.Silent() {
 		return nil
 	}
-	worthIt := f.demand.Miss(&shape, &p.Key, f.fabric.Budget.TablePrice(), now, f.store.TTL(rule))
-	if !worthIt || f.fetches() >= maxFetches {
+	misses := f.demand.Miss(&shape, &q.Key, now, min(f.store.TTL(q.TTL), f.store.TTLs().Long))
+	if now < f.backoffs.until(id) || !f.worthIt(id, misses) || f.fetches() >= maxFetches {
 		return nil
 	}
-	j := f.job(Spec{id, p.Asked})
+	j := f.job(Spec{id, q.Asked, q.Client})
 	j.wanted = now
-	j.fetchIfStillWorthIt()
-	return &j.gate
+	j.measureThen(func() bool { return f.worthIt(id, misses) })
+	return j.gateFor(now)
+}
+
+// Answered tells whether the SA had a path for a miss.
+func (f *Fetcher) Answered(key *cache.Key, found bool) {
+	if shape, ok := f.shapeOf(key); ok {
+		f.demand.Answered(&shape, key, found)
+	}
+}
+
+// worthIt reports whether so many misses have cost the SA what the table would.
+func (f *Fetcher) worthIt(id store.TableID, misses int) bool {
+	price := f.fabric.Budget.TablePrice()
+	if f.fabric.View().Guard == store.FullCover {
+		price = max(maxSamples, price/coveredDiscount)
+	}
+	return misses >= price && f.harmless(id)
+}
+
+// members returns how many ports a table is known to have, if it is of a partition.
+func (f *Fetcher) members(id store.TableID) (ports int, limited bool) {
+	pkey, limited := partitionOf(id, &f.fabric.View().Port)
+	return max(f.partitions[pkey], f.demand.Found(&id.Shape)), limited
+}
+
+// harmless reports whether a table leaves few errors in the SA's log; see partitions.
+func (f *Fetcher) harmless(id store.TableID) bool {
+	members, limited := f.members(id)
+	return !limited || isMost(members, f.fabric.Budget.Ports())
 }
 
 func (f *Fetcher) fetches() (n int) {
@@ -94,12 +129,13 @@ func (f *Fetcher) fetches() (n int) {
 func (f *Fetcher) Fetch(spec Spec, done func(records int, err error)) {
 	j := f.job(spec)
 	j.wanted, j.done = f.loop.Now(), append(j.done, done)
-	if !j.fetching() {
+	if !j.query.Pending() {
 		j.fetch()
 	}
 }
 
-// Pin keeps a table fetched, whether it is used or not, until the next Reset.
+// Pin keeps a table fetched, whether it is used or not, until everything is dropped. A small
+// partition's table is fetched once, which shows it to be small.
 func (f *Fetcher) Pin(spec Spec) {
 	j := f.job(spec)
 	j.pinned = true
@@ -122,8 +158,8 @@ func (f *Fetcher) Used(t *store.Table) {
 
 // RescheduleSweeps follows a change of the TTLs.
 func (f *Fetcher) RescheduleSweeps() {
-	for _, j := range f.jobs {
-		if !j.fetching() {
+	for id, j := range f.jobs {
+		if !j.fetching() && f.store.Table(id) != nil {
 			j.scheduleSweep()
 		}
 	}
@@ -131,21 +167,35 @@ func (f *Fetcher) RescheduleSweeps() {
 
 // Follow gives up the tables that a change, which the store has applied, bears on.
 func (f *Fetcher) Follow(c store.Change, effect store.Effect) {
-	if effect.Everything {
+	switch {
+	case effect.Everything:
 		f.demand.Reset()
-		f.sized = f.sized && c.Cause != store.CausePortState
 		for _, j := range f.jobs {
 			f.remove(j)
 		}
-		return
+	case c.Kind == store.Services:
+		f.restart(store.TableID{Attr: mad.AttrServiceRecord})
+	case c.Kind == store.Descriptions:
+		f.restart(store.TableID{Attr: mad.AttrNodeRecord})
+	case c.Kind >= store.Lapsed:
+		for id, j := range f.jobs {
+			if f.store.Table(id) == nil {
+				f.restart(id)
+			} else if j.query.Pending() && f.store.Overtaken(j.stamp) {
+				j.end(0, ErrDropped)
+			}
+		}
+		f.loop.Soon(f.RescheduleSweeps) // once the view has followed
 	}
-	j := f.jobs[store.TableID{Attr: mad.AttrServiceRecord}]
-	switch {
-	case j == nil || c.Kind != store.Services:
-	case j.pinned: // fetched again after a while, so that a run of changes costs one fetch
+}
+
+// restart gives a table up. A pinned one is fetched again after a while, so that a run of
+// changes costs one fetch.
+func (f *Fetcher) restart(id store.TableID) {
+	if j := f.jobs[id]; j != nil && j.pinned {
 		j.end(0, ErrDropped)
 		j.scheduleSweep()
-	default:
+	} else if j != nil {
 		f.remove(j)
 	}
 }
@@ -161,14 +211,13 @@ func (f *Fetcher) Tidy() bool {
 }
 
 // Degraded returns which tables cannot be had, and why.
-func (f *Fetcher) Degraded() []string { return f.backoffs.degraded() }
+func (f *Fetcher) Degraded() []string { return f.backoffs.degraded(f.loop.Now()) }
 
 func (f *Fetcher) job(spec Spec) *job {
 	j := f.jobs[spec.ID]
 	if j == nil {
 		j = &job{f: f, spec: spec}
 		f.jobs[spec.ID] = j
-		f.wantDescriptions()
 	}
 	return j
 }
@@ -177,9 +226,4 @@ func (f *Fetcher) remove(j *job) {
 	delete(f.jobs, j.spec.ID)
 	j.timer.Stop()
 	j.end(0, ErrDropped)
-	f.wantDescriptions()
-}
-
-func (f *Fetcher) wantDescriptions() {
-	f.fabric.WantDescriptions(f.jobs[store.TableID{Attr: mad.AttrNodeRecord}] != nil)
 }

@@ -2,9 +2,11 @@ package fetch
 
 import (
 	"errors"
+	"fmt"
+	"math"
 	"time"
 
-	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/internal/cache"
 	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
 	"github.com/saproxy/saproxy/proxy/internal/store"
@@ -22,35 +24,39 @@ type job struct {
 	timer   loop.Timer
 
 	// While the table is on its way:
-	query loop.Call
-	gate  loop.Gate // the misses that wait for it
-	done  []func(records int, err error)
+	measuring bool // the fabric, first
+	began     loop.Time
+	stamp     cache.Stamp
+	query     loop.Call
+	gate      loop.Gate // the misses that wait for it
+	done      []func(records int, err error)
 }
 
-func (j *job) fetching() bool { return j.query.Pending() }
+func (j *job) fetching() bool { return j.measuring || j.query.Pending() }
 
-// fetchIfStillWorthIt first asks whether a LID twice as high as any seen is in use. A job
-// on the fabric's first nodes would else take a large fabric for a small one. If the LID is
-// in use, the table's price doubles; if not, it is fetched.
-func (j *job) fetchIfStillWorthIt() {
-	const smallestProbe = 256 // ports, below which a table has its lowest price
-	f, lmc := j.f, j.f.fabric.View().Port.LMC
-	lid := 2 * max(f.fabric.Budget.Ports(), smallestProbe) << lmc
-	if f.sized || lid >= 0xc000 {
-		j.fetch()
-		return
+func (j *job) gateFor(now loop.Time) *loop.Gate {
+	if now-j.began >= worthWaiting {
+		return nil
 	}
-	req := mad.NewRequest(mad.Get, mad.AttrNodeRecord, mad.NodeLID, mad.NodeRecord{LID: mad.LID(lid)}.Append(nil))
-	f.sa.Ask(&j.query, req, sa.Options{Lane: loop.LaneTables, Retries: -1}, func(r sa.Reply, err error) {
-		inUse := err == nil && r.Message.Status() == mad.StatusOK
-		if inUse {
-			f.fabric.Budget.Saw(mad.LID(lid), lmc)
-		}
-		if inUse && len(j.done) == 0 && !j.pinned {
+	return &j.gate
+}
+
+// measureThen has the fabric measured, and fetches the table if that is still right.
+func (j *job) measureThen(stillRight func() bool) {
+	f := j.f
+	j.measuring, j.began = true, f.loop.Now()
+	ports, limited := f.members(j.spec.ID)
+	if !limited {
+		ports = math.MaxUint16
+	}
+	f.fabric.Size.Measure(ports, func() {
+		switch {
+		case !j.measuring:
+		case stillRight():
+			j.fetch()
+		default:
 			j.end(0, nil)
 			f.Tidy()
-		} else {
-			j.fetch()
 		}
 	})
 }
@@ -58,7 +64,13 @@ func (j *job) fetchIfStillWorthIt() {
 func (j *job) fetch() {
 	j.timer.Stop()
 	f, spec := j.f, j.spec
-	stamp := f.store.Stamp(f.loop.Now())
+	now := f.loop.Now()
+	if !j.measuring {
+		j.began = now
+	}
+	stamp := f.store.Stamp(now)
+	j.measuring, j.stamp = false, stamp
+	f.backoffs.started(spec.ID, now)
 	options := sa.Options{Lane: loop.LaneTables, Timeout: f.fabric.Budget.TableTimeout(), Retries: 1}
 	f.sa.AskAndDigest(&j.query, spec.kind().request(), options, func(r sa.Reply, err error) func() {
 		var fresh *store.Table
@@ -79,19 +91,14 @@ func (j *job) fetch() {
 // install checks a table against what is held, and hands it to the store.
 func (j *job) install(fresh *store.Table) error {
 	f := j.f
-	f.fabric.Heard(0, nil)
+	f.fabric.Heard(f.loop.Now(), nil) // a table's time says nothing of a Get's
 	fresh.Pinned, fresh.LastUse = j.pinned, j.wanted
 	if old := f.store.Table(fresh.ID); old != nil {
 		fresh.LastUse = max(fresh.LastUse, old.LastUse)
 	}
-	gets := f.demand.Take(&fresh.ID.Shape)
-	differs := f.store.Differs(fresh)
-	if fresh.Paths != nil && !differs {
-		err := f.store.CheckAgainstGets(fresh, gets)
-		if errors.Is(err, store.ErrDiffersFromGet) { // or the fabric has changed, and the Gets are the wrong ones
-			f.store.Apply(store.Change{Kind: store.Entries, Cause: store.CauseDifference}, f.loop.Now())
-		}
-		if err != nil {
+	mismatch := f.store.CompareTable(fresh)
+	if fresh.Paths != nil && mismatch == nil {
+		if err := j.checkAgainstGets(fresh); err != nil {
 			return err
 		}
 	}
@@ -99,11 +106,23 @@ func (j *job) install(fresh *store.Table) error {
 		return err
 	}
 	j.end(fresh.Len(), nil)
-	if differs {
-		f.fabric.Mismatch()
+	if mismatch != nil {
+		f.fabric.Mismatch(mismatch)
 	}
 	f.adopt(j.spec, fresh)
 	return nil
+}
+
+func (j *job) checkAgainstGets(fresh *store.Table) error {
+	f := j.f
+	mismatch, err := f.store.CompareGets(fresh, f.demand.Samples(&fresh.ID.Shape))
+	if mismatch == nil {
+		return err
+	}
+	// The fabric may as well have changed, and the Gets be the wrong ones.
+	f.store.Apply(store.Change{Kind: store.Entries, Cause: store.CauseDifference}, f.loop.Now())
+	f.fabric.Suspect(mismatch)
+	return fmt.Errorf("its paths differ from those that Gets return: %v", mismatch)
 }
 
 // adopt stores a table that has passed its checks, and has it swept.
@@ -111,8 +130,12 @@ func (f *Fetcher) adopt(spec Spec, fresh *store.Table) {
 	f.store.Install(fresh)
 	f.backoffs.succeeded(spec.ID)
 	if fresh.Paths != nil {
-		f.fabric.Budget.Saw(fresh.Paths.MaxLID(), f.fabric.View().Port.LMC)
-		f.sized = true
+		f.fabric.Budget.Listed(fresh.Len())
+		if pkey, limited := partitionOf(spec.ID, &f.fabric.View().Port); limited {
+			f.partitions[pkey] = max(1, fresh.Len())
+		}
+		f.demand.Forget(&spec.ID.Shape)
+		f.loop.Soon(f.installed)
 	}
 	j := f.job(spec)
 	j.pinned, j.overdue = fresh.Pinned, false
@@ -122,14 +145,16 @@ func (f *Fetcher) adopt(spec Spec, fresh *store.Table) {
 
 func (j *job) fail(err error) {
 	f, id, fault := j.f, j.spec.ID, err
-	if errors.Is(err, sa.ErrNoSA) || errors.Is(err, sa.ErrOverload) || f.fabric.Silent() && errors.Is(err, sa.ErrTimeout) {
+	// A table that only misses wanted is not to blame if their Gets fail too.
+	getsFail := !j.pinned && len(j.done) == 0 && f.store.Table(id) == nil && f.demand.Found(&id.Shape) == 0
+	if getsFail || errors.Is(err, sa.ErrNoSA) || errors.Is(err, sa.ErrOverload) || f.fabric.Silent() && errors.Is(err, sa.ErrTimeout) {
 		fault = nil
 	}
 	first := f.backoffs.failed(id, fault, f.loop.Now())
 	if first {
 		f.log.Warn("cannot fetch a table, so single queries will do", "attribute", id.Attr.String(), "error", err)
 	}
-	f.demand.Take(&id.Shape)
+	f.demand.Forget(&id.Shape)
 	j.end(0, err)
 	f.loop.After(&j.timer, f.backoffs.until(id)-f.loop.Now(), j.sweep)
 	f.Tidy()
@@ -137,6 +162,7 @@ func (j *job) fail(err error) {
 
 // end lets those who wait for the table go on.
 func (j *job) end(records int, err error) {
+	j.measuring = false
 	j.query.Cancel()
 	for _, done := range j.done {
 		done(records, err)
@@ -152,18 +178,27 @@ func (j *job) scheduleSweep() {
 	if t == nil {
 		t = &store.Table{ID: j.spec.ID, Stamp: f.store.Stamp(now)}
 	}
-	f.loop.After(&j.timer, t.Stamp.At+fabric.Between(0.8, 0.98, f.store.TableTTL(t, 0))-now, j.sweep)
+	from, earliest := t.Stamp.At, 0.8
+	if t.Lease.Since > from { // the tables of all nodes got their leases together
+		from, earliest = t.Lease.Since, 0.3
+	}
+	expires := t.Stamp.At + f.store.TableTTL(t, 0)
+	f.loop.After(&j.timer, from+fabric.Between(earliest, 0.98, expires-from)-now, j.sweep)
 }
 
 func (j *job) sweep() {
-	f, now := j.f, j.f.loop.Now()
-	t := f.store.Table(j.spec.ID)
+	f, id, now := j.f, j.spec.ID, j.f.loop.Now()
+	t := f.store.Table(id)
 	j.overdue = !j.pinned && (t == nil || t.Hits == 0)
-	switch wait := f.backoffs.until(j.spec.ID) - now; {
+	members, limited := f.members(id)
+	switch wait := f.backoffs.until(id) - now; {
 	case j.overdue || j.fetching():
 	case wait > 0:
 		f.loop.After(&j.timer, wait, j.sweep)
-	case j.pinned || InUse(t, f.store.TableTTL(t, 0), now):
+	case !j.pinned && !InUse(t, f.store.TableTTL(t, 0), now):
+	case limited && members > 0:
+		j.measureThen(func() bool { return f.harmless(id) })
+	default:
 		j.fetch()
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/internal/cache"
 	"github.com/saproxy/saproxy/proxy/internal/replica"
 	"github.com/saproxy/saproxy/proxy/internal/store"
@@ -13,8 +14,9 @@ import (
 
 // Spec names a table, and says how to ask for it.
 type Spec struct {
-	ID    store.TableID
-	Asked cache.Class // what to ask the SA, where the shape leaves it out
+	ID     store.TableID
+	Asked  cache.Class // what to ask the SA, where the shape leaves it out
+	Client policy.Client
 }
 
 // kind is how one kind of table is asked for and read.
@@ -41,7 +43,7 @@ func (s Spec) build(r sa.Reply, stamp cache.Stamp) (*store.Table, error) {
 	case status != mad.StatusOK:
 		return nil, fmt.Errorf("the SA refused it: %v", status)
 	}
-	t := &store.Table{ID: s.ID, Asked: s.Asked, Stamp: stamp}
+	t := &store.Table{ID: s.ID, Asked: s.Asked, Stamp: stamp, Client: s.Client}
 	return t, s.kind().read(t, r.Message)
 }
 

@@ -30,6 +30,9 @@ func (l *Loop) Now() Time { return time.Since(l.start) }
 // Wall converts a reading of the clock. It needs no lock.
 func (l *Loop) Wall(t Time) time.Time { return l.start.Add(t) }
 
+// Reading converts a time to a reading of the clock. It needs no lock.
+func (l *Loop) Reading(t time.Time) Time { return t.Sub(l.start) }
+
 // Lock begins a step.
 func (l *Loop) Lock() { l.mu.Lock() }
 

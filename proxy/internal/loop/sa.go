@@ -1,6 +1,8 @@
 package loop
 
 import (
+	"time"
+
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/sa"
@@ -62,6 +64,13 @@ func (s SA) AskAndDigest(c *Call, req mad.Message, o sa.Options, digest func(sa.
 
 // Pending reports whether the query's outcome has yet to be handled.
 func (c *Call) Pending() bool { return c.current != nil }
+
+// Repeat is sa.Query.Repeat for the query, if there is one.
+func (c *Call) Repeat(since time.Time) {
+	if c.current != nil && c.current.query != nil {
+		c.current.query.Repeat(since)
+	}
+}
 
 // Cancel gives the query up, if there is one.
 func (c *Call) Cancel() {

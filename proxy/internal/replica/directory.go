@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/saproxy/saproxy/mad"
-	"github.com/saproxy/saproxy/proxy/internal/cache"
 )
 
 // field is a component that a directory can be searched by.
@@ -28,13 +27,14 @@ func (f field) of(record []byte) []byte {
 
 // schema describes an attribute's records.
 type schema struct {
-	guidAt  int // the port that a record belongs to
-	leaseAt int // 0 if records have no lease
+	guidAt  int  // the port that a record belongs to
+	hasLID  bool // at the start
+	leaseAt int  // 0 if records have no lease
 	fields  []field
 }
 
 var schemas = map[mad.Attr]schema{
-	mad.AttrNodeRecord: {guidAt: 24, fields: []field{
+	mad.AttrNodeRecord: {guidAt: 24, hasLID: true, fields: []field{
 		{mask: mad.NodeLID, at: 0, size: 2, unique: true},
 		{mask: mad.NodePortGUID, at: 24, size: 8, unique: true},
 		{mask: mad.NodeNodeGUID, at: 16, size: 8},
@@ -79,6 +79,14 @@ func (d *Directory) allRows() []int32 {
 
 func (d *Directory) record(row int32) []byte { return d.data[int(row)*d.stride:][:d.stride] }
 
+// port returns the port that a record belongs to. Only a NodeRecord has its LID.
+func (d *Directory) port(record []byte) (guid mad.GUID, lid mad.LID) {
+	if d.hasLID {
+		lid = mad.LID(binary.BigEndian.Uint16(record))
+	}
+	return mad.GUID(binary.BigEndian.Uint64(record[d.guidAt:])), lid
+}
+
 // Len returns the number of records.
 func (d *Directory) Len() int { return len(d.data) / d.stride }
 
@@ -97,21 +105,21 @@ func Searchable(req mad.Message) bool {
 }
 
 // AppendReply appends the SA's response to req, a request for the directory's attribute,
-// if that is certain. doubts says whether a port, or cache.AnyPort, has changed since.
-func (d *Directory) AppendReply(dst []byte, req mad.Message, doubts func(mad.GUID) bool) (mad.Message, bool) {
+// if that is certain. doubts says whether a port has changed since: one with the given GUID and,
+// unless it is 0, LID. Without either it asks about any port.
+func (d *Directory) AppendReply(dst []byte, req mad.Message, doubts func(mad.GUID, mad.LID) bool) (mad.Message, bool) {
 	if !Searchable(req) {
 		return nil, false
 	}
 	rows, unique := d.match(req.Mask(), req.Data())
-	if len(rows) == 0 || req.Method() == mad.Get && len(rows) > 1 || !unique && doubts(cache.AnyPort) {
+	if len(rows) == 0 || req.Method() == mad.Get && len(rows) > 1 || !unique && doubts(0, 0) {
 		return nil, false
 	}
 	data := make([]byte, 0, len(rows)*d.stride)
 	for _, row := range rows {
 		r := d.record(row)
 		// A record shows the lease that was granted, not what is left of it.
-		if d.leaseAt != 0 && binary.BigEndian.Uint32(r[d.leaseAt:]) != mad.LeaseForever ||
-			doubts(mad.GUID(binary.BigEndian.Uint64(r[d.guidAt:]))) {
+		if d.leaseAt != 0 && binary.BigEndian.Uint32(r[d.leaseAt:]) != mad.LeaseForever || doubts(d.port(r)) {
 			return nil, false
 		}
 		data = append(data, r...)

@@ -34,7 +34,6 @@ type Paths struct {
 	lids      []mad.LID
 	kinds     []uint16
 	templates []Record
-	maxLID    mad.LID
 }
 
 // NewPaths builds the table of shape from the SA's answer to shape.Table().
@@ -60,7 +59,6 @@ func NewPaths(shape *cache.Shape, a *cache.Answer) (*Paths, error) {
 			kinds[template] = kind
 			t.templates = append(t.templates, template)
 		}
-		t.maxLID = max(t.maxLID, p.DLID)
 		// A lesser path stands in where the best one failed. Asked for by its LID,
 		// it would be the best, and say so.
 		if !t.byLID || p.Preference == 0 {
@@ -94,9 +92,6 @@ func (t *Paths) Len() int { return len(t.guids) }
 // Bytes returns the memory that the table takes.
 func (t *Paths) Bytes() int { return 12*t.Len() + mad.PathRecordSize*cap(t.templates) }
 
-// MaxLID returns the highest LID in the table.
-func (t *Paths) MaxLID() mad.LID { return t.maxLID }
-
 // Find returns the row that answers k, a query of the table's shape.
 func (t *Paths) Find(k *cache.Key) (row int, ok bool) {
 	if t.byLID {
@@ -108,24 +103,21 @@ func (t *Paths) Find(k *cache.Key) (row int, ok bool) {
 	return row, ok && [8]byte(t.templates[t.kinds[row]][8:]) == [8]byte(dgid[:])
 }
 
-// RowsOf returns the rows that lead to a port.
-func (t *Paths) RowsOf(guid mad.GUID) (rows []int) {
-	if !t.byLID {
-		if row, ok := slices.BinarySearch(t.guids, guid); ok {
-			rows = append(rows, row)
-		}
-		return rows
+// LIDOf returns the LID of a port in the table, or 0.
+func (t *Paths) LIDOf(guid mad.GUID) mad.LID {
+	row, ok := slices.BinarySearch(t.guids, guid)
+	if t.byLID {
+		row = slices.Index(t.guids, guid)
+		ok = row >= 0
 	}
-	for row, its := range t.guids {
-		if its == guid {
-			rows = append(rows, row)
-		}
+	if !ok {
+		return 0
 	}
-	return rows
+	return t.lids[row]
 }
 
-// GUID returns the port that a row leads to.
-func (t *Paths) GUID(row int) mad.GUID { return t.guids[row] }
+// Port returns the port that a row leads to.
+func (t *Paths) Port(row int) (mad.GUID, mad.LID) { return t.guids[row], t.lids[row] }
 
 // Destination returns the GID and the LID that a row leads to.
 func (t *Paths) Destination(row int) (mad.GID, mad.LID) {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"time"
 
@@ -26,12 +27,15 @@ func (s *Store) Lookup(dst []byte, req mad.Message, d *policy.Decision, now Time
 	if entry := s.lru.Get(&p.Key); entry != nil {
 		if age, ttl := now-entry.Fetched, s.entryTTL(entry, d.TTL); age < ttl {
 			var hit Hit
-			if renewalDue(age, ttl) && s.renewable(entry) {
+			if renewalDue(entry, age, ttl) && s.renewable(entry) {
 				hit.Renew = entry
 			}
 			entry.Hits++
 			return p.AppendReply(dst, req, &entry.Answer, entry.Hits), hit
 		}
+	}
+	if p.Key.IsNode() {
+		return s.lookupDirectory(dst, req, d, now)
 	}
 	if t, row := s.findRow(&p.Key); t != nil && now-t.Stamp.At < s.TableTTL(t, d.TTL) {
 		t.Use(now)
@@ -47,7 +51,11 @@ func (s *Store) lookupDirectory(dst []byte, req mad.Message, d *policy.Decision,
 	if t == nil || t.Directory == nil || now-t.Stamp.At >= s.TableTTL(t, d.TTL) {
 		return nil, Hit{}
 	}
-	resp, ok := t.Directory.AppendReply(dst, req, func(guid mad.GUID) bool { return s.journal.Doubts(guid, t.Stamp) })
+	resp, ok := t.Directory.AppendReply(dst, req, func(guid mad.GUID, lid mad.LID) bool {
+		end := cmp.Or(cache.GUIDEnd(guid), cache.AnyPort)
+		return s.journal.Doubts(t.Stamp, end, cache.LIDEnd(lid, s.view.Port.LMC)) ||
+			t.ID.Attr == mad.AttrNodeRecord && s.journal.DoubtsDescription(t.Stamp, end)
+	})
 	if !ok {
 		return nil, Hit{}
 	}
@@ -60,8 +68,7 @@ func (s *Store) lookupDirectory(dst []byte, req mad.Message, d *policy.Decision,
 func (s *Store) Stale(p *Plan, req mad.Message, rule time.Duration, now Time) mad.Message {
 	cutoff := now - s.ttls.ServeStale
 	if entry := s.lru.Peek(&p.Key); entry != nil && !entry.Negative() && cutoff-entry.Fetched < s.entryTTL(entry, rule) {
-		entry.Hits++
-		return p.AppendReply(nil, req, &entry.Answer, entry.Hits)
+		return p.AppendReply(nil, req, &entry.Answer, rand.Uint32())
 	}
 	if t, row := s.findRow(&p.Key); t != nil && cutoff-t.Stamp.At < s.TableTTL(t, rule) {
 		a := t.Paths.Answer(row, new(replica.Record))
@@ -89,7 +96,17 @@ func (s *Store) findRow(key *cache.Key) (*Table, int) {
 }
 
 func (s *Store) doubtsRow(t *Table, row int) bool {
-	return s.journal.Doubts(t.Paths.GUID(row), t.Stamp)
+	if s.journal.Quiet(t.Stamp) {
+		return false
+	}
+	guid, lid := t.Paths.Port(row)
+	return s.journal.Doubts(t.Stamp, cache.GUIDEnd(guid), cache.LIDEnd(lid, s.view.Port.LMC))
+}
+
+// Holds reports whether an answer for key is held, however old.
+func (s *Store) Holds(key *cache.Key) bool {
+	_, ok := s.newest(key)
+	return ok
 }
 
 // Sample returns the questions for up to n held paths, a different pick each time.

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"time"
+
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/internal/cache"
@@ -22,12 +24,22 @@ func (s *Store) Plan(p *Plan, req mad.Message, d *policy.Decision) bool {
 		return false
 	}
 	p.Asked, p.local = p.Key.Class(), nil
+	if p.Key.IsNode() {
+		p.spread = false
+		return true
+	}
 	if s.view.QoS == QoSOff {
 		// Neither field matters to the SA. Asking with a zero would hide whether it echoes it.
 		p.Asked.ServiceID, p.Asked.QoSClass = max(1, p.Asked.ServiceID), max(1, p.Asked.QoSClass)
 		p.Key.SetClass(cache.Class{})
-	} else if s.view.QoS == QoSOn && d.QoS != nil {
-		p.localQoS(d.QoS)
+	} else if s.view.QoS == QoSOn {
+		if d.QoS != nil {
+			p.localQoS(d.QoS)
+		}
+		if classes := s.view.Classes; classes != nil {
+			p.Asked = cache.Class{ServiceID: classes.ServiceID(p.Asked.ServiceID), QoSClass: classes.QoSClass(p.Asked.QoSClass)}
+			p.Key.SetClass(p.Asked)
+		}
 	}
 	p.spread = d.Spread && s.view.Port.LMC > 0 && p.Key.Method() == mad.Get && p.Key.HasEnds()
 	if p.spread {
@@ -65,6 +77,11 @@ func (p *Plan) AppendReply(dst []byte, req mad.Message, a *cache.Answer, turn ui
 		applyQoS(resp[len(dst):], p.local)
 	}
 	return resp
+}
+
+// Question returns what to ask the SA on behalf of a client, under a rule's own TTL or zero.
+func (p *Plan) Question(client policy.Client, rule time.Duration) Question {
+	return Question{Key: p.Key, Asked: p.Asked, TTL: rule, Client: client}
 }
 
 // CanAnswer reports whether a client's response can be made from a, which may be inexact.

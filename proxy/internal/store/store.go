@@ -7,6 +7,7 @@ package store
 import (
 	"time"
 
+	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/internal/cache"
 	"github.com/saproxy/saproxy/proxy/port"
 )
@@ -22,9 +23,12 @@ type Limits struct {
 
 // View is what the store must know of the port and the SA.
 type View struct {
-	Port       port.Info
-	QoS        QoSMode
-	Subscribed bool // to the notices that invalidate
+	Port         port.Info
+	Guard        Guard
+	Descriptions bool // changes of NodeRecords are told
+	QoS          QoSMode
+	Classes      *mad.Classes // the ServiceIDs and QoSClasses that the SA treats alike, if known
+	RandomSL     bool         // the SA gives equal queries different SLs
 }
 
 // QoSMode is what the SA's ClassPortInfo says about QoS.
@@ -48,6 +52,7 @@ type Store struct {
 	lru     *cache.LRU
 	tables  map[TableID]*Table
 	journal cache.Journal
+	vendors vendors
 
 	lastTidy      Time
 	invalidations [Causes]uint64
@@ -60,6 +65,9 @@ func New(limits Limits, ttls TTLs) *Store {
 
 // SetView replaces the view. It drops nothing: that takes a Change.
 func (s *Store) SetView(v View) { s.view = v }
+
+// Guard returns the view's guard.
+func (s *Store) Guard() Guard { return s.view.Guard }
 
 // Stamp returns the present moment, for a query that is about to be sent.
 func (s *Store) Stamp(now Time) cache.Stamp { return s.journal.Stamp(now) }
@@ -98,13 +106,18 @@ type HeldEntry struct {
 type HeldTable struct {
 	Table
 	Lifetime time.Duration
+	Doubted  []bool // for each row of paths: it is not served; nil unless asked for
 }
 
 // Snapshot returns all that is held, the least recently used entry first. The copies
 // share only what never changes, so they can be read while the store is in use.
-func (s *Store) Snapshot() (tables []HeldTable, entries []HeldEntry) {
+func (s *Store) Snapshot(rows bool) (tables []HeldTable, entries []HeldEntry) {
 	for _, t := range s.tables {
-		tables = append(tables, HeldTable{*t, s.TableTTL(t, 0)})
+		held := HeldTable{Table: *t, Lifetime: s.TableTTL(t, 0)}
+		for row := 0; rows && t.Paths != nil && row < t.Paths.Len(); row++ {
+			held.Doubted = append(held.Doubted, s.doubtsRow(t, row))
+		}
+		tables = append(tables, held)
 	}
 	entries = make([]HeldEntry, 0, s.lru.Len())
 	for _, entry := range s.lru.Entries() {

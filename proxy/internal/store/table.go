@@ -6,6 +6,7 @@ import (
 	"maps"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/internal/cache"
 	"github.com/saproxy/saproxy/proxy/internal/replica"
 )
@@ -15,9 +16,8 @@ const MaxTables = 16
 
 // Why a table cannot be installed.
 var (
-	ErrTooLarge       = errors.New("it is larger than the cache's bound in bytes")
-	ErrEmpty          = errors.New("it is empty, though Gets find paths")
-	ErrDiffersFromGet = errors.New("its paths differ from those that Gets return")
+	ErrTooLarge = errors.New("it is larger than the cache's bound in bytes")
+	ErrEmpty    = errors.New("it is empty, though Gets find paths")
 )
 
 // TableID is a shape of path queries, or just the attribute of a directory.
@@ -33,6 +33,8 @@ type Table struct {
 	Paths     *replica.Paths // one of these two
 	Directory *replica.Directory
 	Stamp     cache.Stamp
+	Lease     cache.Lease
+	Client    policy.Client // whose queries have its shape
 
 	Pinned  bool   // evicted last
 	Hits    uint32 // since it was fetched
@@ -62,7 +64,7 @@ func (t *Table) bytes() int {
 
 // Question returns the Get that a row of paths is the answer to.
 func (t *Table) Question(row int) Question {
-	return Question{Key: t.ID.Shape.To(t.Paths.Destination(row)), Asked: t.Asked}
+	return Question{Key: t.ID.Shape.To(t.Paths.Destination(row)), Asked: t.Asked, Client: t.Client}
 }
 
 // Table returns the table with the given ID, however old, or nil.
@@ -71,53 +73,55 @@ func (s *Store) Table(id TableID) *Table { return s.tables[id] }
 // Tables yields all tables, however old.
 func (s *Store) Tables() iter.Seq[*Table] { return maps.Values(s.tables) }
 
-// Differs reports whether fresh changes or loses a path of the table that it would
-// replace, which no change has put in doubt.
-func (s *Store) Differs(fresh *Table) bool {
+// CompareTable returns the first path that fresh changes or loses of the table that it would
+// replace, among those that no change has put in doubt, or nil.
+func (s *Store) CompareTable(fresh *Table) *Mismatch {
 	old := s.tables[fresh.ID]
 	if old == nil || old.Paths == nil {
-		return false
+		return nil
 	}
 	var was, is replica.Record
 	for row := range old.Paths.Len() {
 		if s.doubtsRow(old, row) {
 			continue
 		}
-		key := old.Question(row).Key
-		at, ok := fresh.Paths.Find(&key)
-		if !ok {
-			return true
+		question := old.Question(row)
+		held, sa := old.Paths.Answer(row, &was), cache.Answer{Status: mad.StatusNoRecords}
+		if at, ok := fresh.Paths.Find(&question.Key); ok {
+			sa = fresh.Paths.Answer(at, &is)
 		}
-		old.Paths.Answer(row, &was)
-		fresh.Paths.Answer(at, &is)
-		if was != is {
-			return true
+		if mismatch := s.Compare(question, &held, &sa); mismatch != nil {
+			return mismatch
 		}
 	}
-	return false
+	return nil
 }
 
-// CheckAgainstGets compares a table with the held answers to some Gets of its shape. That a
+// CompareGets compares a table with the held answers to some Gets of its shape. That a
 // table's records are what Gets return is known of OpenSM, but no rule of the specification.
-func (s *Store) CheckAgainstGets(fresh *Table, gets []cache.Key) error {
+func (s *Store) CompareGets(fresh *Table, gets []cache.Key) (*Mismatch, error) {
 	for _, key := range gets {
 		entry := s.lru.Peek(&key)
 		if entry == nil || entry.Negative() || entry.Scope.Wide() {
 			continue
 		}
 		if fresh.Paths.Len() == 0 {
-			return ErrEmpty
+			return nil, ErrEmpty
 		}
 		row, ok := fresh.Paths.Find(&key)
 		if !ok || s.doubtsRow(fresh, row) {
 			continue
 		}
-		if a := fresh.Paths.Answer(row, new(replica.Record)); !a.Same(&entry.Answer) {
-			return ErrDiffersFromGet
+		a := fresh.Paths.Answer(row, new(replica.Record))
+		if mismatch := s.Compare(QuestionOf(entry), &entry.Answer, &a); mismatch != nil {
+			return mismatch, nil
 		}
 	}
-	return nil
+	return nil, nil
 }
+
+// Overtaken reports whether a table that was asked for at the stamp is of no use any more.
+func (s *Store) Overtaken(stamp cache.Stamp) bool { return s.journal.Flushed(stamp) }
 
 // Fits returns ErrTooLarge for a table that cannot be installed.
 func (s *Store) Fits(fresh *Table) error {

@@ -10,48 +10,131 @@ import (
 
 // TTLs say for how long what is held may be served.
 type TTLs struct {
-	Long       time.Duration // while notices tell of changes
-	Short      time.Duration // while they may not
+	Covered    time.Duration // while a master sees every change
+	Long       time.Duration // while notices or a master tell of ports
+	Short      time.Duration // while nothing does
 	Negative   time.Duration // of "no records"; 0 keeps none
 	ServeStale time.Duration // past its TTL, for a path that the SA does not answer for
 	LongTable  time.Duration
 	ShortTable time.Duration
 }
 
+// Guard says which changes the engine hears of, and so which TTL applies.
+type Guard uint8
+
+// The guards.
+const (
+	NoGuard   Guard = iota
+	Notices         // ports that come and go, by a subscription or a master
+	FullCover       // all changes, by a master
+)
+
 // fewEntries is how many entries are so quickly tidied that it is done at every chance.
 const fewEntries = 32
 
+// TTLs returns the TTLs in force.
+func (s *Store) TTLs() TTLs { return s.ttls }
+
+// SetTTLs replaces the TTLs, also for what is held.
+func (s *Store) SetTTLs(ttls TTLs) { s.ttls = ttls }
+
 // TTL returns how long a path is fresh, under a rule's own TTL or zero.
 func (s *Store) TTL(rule time.Duration) time.Duration {
-	ttl := cmp.Or(rule, s.ttls.Long)
-	if !s.view.Subscribed {
-		return min(ttl, s.ttls.Short)
+	switch {
+	case s.view.Guard == NoGuard || s.view.RandomSL:
+		return min(cmp.Or(rule, s.ttls.Long), s.ttls.Short)
+	case s.view.Guard == FullCover:
+		return cmp.Or(rule, s.ttls.Covered)
 	}
-	return ttl
+	return cmp.Or(rule, s.ttls.Long)
 }
 
+// entryTTL returns the age at which an entry expires.
 func (s *Store) entryTTL(entry *cache.Entry, rule time.Duration) time.Duration {
-	switch ttl := s.TTL(rule); {
+	ttl, brief := s.TTL(rule), true
+	switch {
 	case entry.Negative():
-		return min(ttl, s.ttls.Negative)
-	case entry.Scope.Wide(): // too dear to recheck, or behind a router that sends no notices
-		return min(ttl, s.ttls.Short)
+		ttl = min(ttl, s.ttls.Negative)
+	case entry.Scope.Wide(), // too dear to recheck, or behind a router that sends no notices
+		entry.Key.IsNode() && !s.view.Descriptions:
+		ttl = min(ttl, s.ttls.Long, s.ttls.Short)
 	default:
+		brief = false
+	}
+	if entry.Lease.Until == 0 {
 		return ttl
 	}
+	return leased(entry.Lease, entry.Fetched, ttl, s.ttls.Short, brief || rule != 0)
 }
 
-// TableTTL returns how long a table is fresh, under a rule's own TTL or zero.
+// TableTTL returns the age at which a table expires, under a rule's own TTL or zero.
 func (s *Store) TableTTL(t *Table, rule time.Duration) time.Duration {
+	ttl, short := s.TTL(rule), min(s.ttls.Long, s.ttls.Short, s.ttls.ShortTable)
 	// No notice tells of another port's services.
-	if !s.view.Subscribed || t.ID.Attr == mad.AttrServiceRecord {
-		return min(s.TTL(rule), s.ttls.Short, s.ttls.ShortTable)
+	brief := t.ID.Attr == mad.AttrServiceRecord || t.ID.Attr == mad.AttrNodeRecord && !s.view.Descriptions
+	switch {
+	case brief || s.view.Guard == NoGuard:
+		ttl = min(ttl, short)
+	case s.view.Guard == Notices:
+		ttl = min(ttl, s.ttls.LongTable)
 	}
-	return min(s.TTL(rule), s.ttls.LongTable)
+	if t.Lease.Until == 0 {
+		return ttl
+	}
+	return leased(t.Lease, t.Stamp.At, ttl, short, brief || rule != 0)
+}
+
+// leased returns the age at which something with a lease expires. A fixed TTL counts from
+// when it was fetched, whatever vouched for it since.
+func leased(l cache.Lease, fetched Time, ttl, short time.Duration, fixed bool) time.Duration {
+	vouchedFor := max(0, l.Since-fetched)
+	if !fixed {
+		ttl += vouchedFor
+	}
+	if l.Lapsed {
+		ttl = min(ttl, vouchedFor+short)
+	}
+	return min(ttl, l.Until-fetched)
+}
+
+// changeLeases applies a change of the guard. The view must still be the one before it.
+func (s *Store) changeLeases(c *Change, now Time) {
+	if c.Kind != Resumed {
+		s.journal.Flush() // what is under way would get no lease
+	}
+	// change reports whether what has the lease is kept.
+	change := func(l *cache.Lease, expires Time) bool {
+		switch c.Kind {
+		case Lapsed:
+			*l = cache.Lease{Since: c.At, Until: expires, Lapsed: true}
+		case Unguarded:
+			return l.Lapsed
+		case Resumed:
+			l.Lapsed = false
+		case Doubted:
+			if l.Lapsed {
+				expires = l.Until
+			}
+			*l = cache.Lease{Since: now, Until: min(expires, c.At)}
+		}
+		return true
+	}
+	for _, entry := range s.lru.Entries() {
+		if !change(&entry.Lease, entry.Fetched+s.entryTTL(entry, entry.TTL)) {
+			s.lru.Remove(&entry.Key)
+		}
+	}
+	for id, t := range s.tables {
+		if !change(&t.Lease, t.Stamp.At+s.TableTTL(t, 0)) {
+			delete(s.tables, id)
+		}
+	}
 }
 
 // renewalDue reports whether an entry is in the last quarter of its life.
-func renewalDue(age, ttl time.Duration) bool { return age > ttl-ttl/4 }
+func renewalDue(entry *cache.Entry, age, ttl time.Duration) bool {
+	return age > ttl-(ttl-max(0, entry.Lease.Since-entry.Fetched))/4
+}
 
 // renewable reports whether an entry is worth a query that no client waits for.
 func (s *Store) renewable(entry *cache.Entry) bool {
@@ -71,7 +154,7 @@ func (s *Store) Tidy(now Time) (renew []Question) {
 		switch age, ttl := now-entry.Fetched, s.entryTTL(entry, entry.TTL); {
 		case age >= ttl && (entry.Negative() || age-ttl >= s.ttls.ServeStale):
 			s.lru.Remove(&entry.Key)
-		case age < ttl && entry.Hits > 0 && renewalDue(age, ttl) && s.renewable(entry):
+		case age < ttl && entry.Hits > 0 && renewalDue(entry, age, ttl) && s.renewable(entry):
 			renew = append(renew, QuestionOf(entry))
 		}
 	}

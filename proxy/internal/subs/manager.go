@@ -134,13 +134,6 @@ func (m *Manager) Want(trap mad.Trap, want bool) {
 	m.sync(m.ref(interestOf(trapFilter(true, trap), 0), n))
 }
 
-// Wants reports what Want was last told about a trap.
-func (m *Manager) Wants(trap mad.Trap) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.own[trap]
-}
-
 // Holds reports whether the SA has confirmed a trap that the proxy wants, and if not,
 // whether the first attempt is still under way.
 func (m *Manager) Holds(trap mad.Trap) (held, pending bool) {

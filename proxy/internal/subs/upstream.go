@@ -26,19 +26,23 @@ func (m *Manager) sync(in interest, u *upstream) {
 	}
 }
 
-func (m *Manager) request(in interest, u *upstream, subscribe bool) {
+func (in interest) request(subscribe bool) mad.Message {
 	info := in.filter
 	// The SA overwrites the QPN when subscribing, and wants it back when unsubscribing.
 	info.Subscribe, info.QPN = subscribe, port.GSIQP
 	req := mad.NewRequest(mad.Set, mad.AttrInformInfo, 0, info.Append(nil))
 	req.SetSMKey(in.smKey)
+	return req
+}
+
+func (m *Manager) request(in interest, u *upstream, subscribe bool) {
 	u.busy, u.held, u.dirty = true, false, subscribe
 	if !subscribe {
 		u.tried = false
 	}
 	epoch := m.epoch
 	done := func(r sa.Reply, err error) { m.answered(in, u, subscribe, epoch, r, err) }
-	if _, err := m.cfg.SA.Start(req, sa.Options{Lane: m.cfg.Lane}, done); err != nil {
+	if _, err := m.cfg.SA.Start(in.request(subscribe), sa.Options{Lane: m.cfg.Lane}, done); err != nil {
 		go done(sa.Reply{}, err)
 	}
 }
@@ -99,45 +103,4 @@ func (m *Manager) noteQuiet() {
 		close(ch)
 	}
 	m.quiet = nil
-}
-
-// Audit returns the query for the subscriptions of the port with the given GID, and a
-// function that says whether its response shows that the SA has lost one of ours.
-// With nothing subscribed, the query is nil.
-func (m *Manager) Audit(gid mad.GID) (query mad.Message, lost func(sa.Reply) bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	expected := map[interest]*upstream{}
-	for in, u := range m.upstream {
-		if u.held {
-			expected[in] = u
-		}
-	}
-	if len(expected) == 0 {
-		return nil, nil
-	}
-	query = mad.NewRequest(mad.GetTable, mad.AttrInformInfoRecord, mad.InformSubscriberGID,
-		mad.InformInfoRecord{Subscriber: gid}.Append(nil))
-	epoch := m.epoch
-	return query, func(r sa.Reply) bool {
-		if status := r.Message.Status(); status != mad.StatusOK && status != mad.StatusNoRecords {
-			return false
-		}
-		listed := map[mad.InformInfo]bool{}
-		for b := range r.Message.Records() {
-			if record, err := mad.ParseInformInfoRecord(b); err == nil {
-				filter := interestOf(record.Info, 0).filter
-				filter.RespTime = record.Info.RespTime
-				listed[filter] = true
-			}
-		}
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		for in, u := range expected {
-			if u.held && !listed[in.filter] {
-				return epoch == m.epoch && !r.Cut // the rest of a cut table may have had it
-			}
-		}
-		return false
-	}
 }

@@ -1,0 +1,196 @@
+package proxy
+
+import (
+	"crypto/ed25519"
+	"fmt"
+	"reflect"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy/internal/voucher"
+	"github.com/saproxy/saproxy/proxy/port"
+)
+
+// DefaultMasterTTL is MasterConfig.TTL if that is zero.
+const DefaultMasterTTL = 6 * time.Hour
+
+// MasterConfig makes an engine follow a master, which watches the fabric for all nodes.
+// While the master is away, the engine works as it would without one.
+type MasterConfig struct {
+	PublicKey ed25519.PublicKey
+	Addresses []MasterAddress // tried in turn; with none, the SM's port
+	TTL       time.Duration   // while the master sees every change
+
+	// ParseRules reads the master's rules, which apply to the queries that the engine's own
+	// policy leaves with the zero Decision. If it is nil, they are ignored.
+	ParseRules func(text string) (policy.Policy, error)
+	// Describe, which may be nil, gives the node's line in the master's list.
+	Describe func() NodeReport
+}
+
+// MasterAddress is where a master may be: a GID, or else a LID.
+type MasterAddress struct {
+	GID mad.GID
+	LID mad.LID
+}
+
+// NodeReport is what a node tells its master about itself, beside what the engine knows.
+type NodeReport struct {
+	Name, Version string
+	Policy        mad.Digest // of the node's own rules
+	Degraded      []string
+}
+
+// MasterStatus is what an engine knows of its master.
+type MasterStatus struct {
+	LID          mad.LID    `json:"lid"`               // where it last asked
+	Vouched      bool       `json:"vouched"`           // whether that gave a voucher
+	Problem      string     `json:"problem,omitempty"` // if not, why
+	Age          float64    `json:"age"`               // seconds since the last voucher, or 0 before the first
+	FullCoverage bool       `json:"full_coverage"`
+	Ports        int        `json:"ports"`
+	Rules        mad.Digest `json:"rules"`
+	Classes      mad.Digest `json:"classes"`
+
+	Vouchers  uint64 `json:"vouchers"`
+	Failures  uint64 `json:"failures"` // attempts that gave no voucher
+	Forged    uint64 `json:"forged"`
+	Replayed  uint64 `json:"replayed"`
+	Malformed uint64 `json:"malformed"`
+}
+
+func (c *MasterConfig) client() voucher.Config {
+	cfg := voucher.Config{Key: c.PublicKey}
+	for _, a := range c.Addresses {
+		cfg.Addresses = append(cfg.Addresses, voucher.Address(a))
+	}
+	return cfg
+}
+
+func masterStatusOf(s voucher.Status) *MasterStatus {
+	out := &MasterStatus{
+		LID: s.LID, Vouched: s.Vouched, Problem: s.Problem, FullCoverage: s.FullCoverage, Ports: s.Ports, Rules: s.Rules, Classes: s.Classes,
+		Vouchers: s.Vouchers, Failures: s.Failures, Forged: s.Forged, Replayed: s.Replayed, Malformed: s.Malformed,
+	}
+	if !s.Last.IsZero() {
+		out.Age = time.Since(s.Last).Seconds()
+	}
+	return out
+}
+
+// masterLink connects the engine to the client that fetches its vouchers. Its methods take
+// the locks themselves unless they say otherwise.
+type masterLink struct {
+	e      *Engine
+	client atomic.Pointer[voucher.Client]
+	rules  atomic.Pointer[masterRules] // the last that the master gave; they stay while it is away
+
+	mu  sync.Mutex // keeps calls of configure apart; taken before the engine's lock
+	cfg atomic.Pointer[MasterConfig]
+}
+
+type masterRules struct {
+	policy policy.Policy
+	err    error // why the master's latest could not replace these
+}
+
+// configure starts, replaces or with nil ends the link. One to the same master is kept.
+func (l *masterLink) configure(cfg *MasterConfig) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e, old := l.e, l.cfg.Load()
+	if old == nil && cfg == nil || old != nil && cfg != nil && reflect.DeepEqual(old.client(), cfg.client()) {
+		l.cfg.Store(cfg)
+		return nil
+	}
+	var client *voucher.Client
+	if cfg != nil && e.ctx.Err() == nil {
+		settings := cfg.client()
+		settings.SA, settings.Report, settings.Deliver = e.sa, l.report, l.deliver
+		var err error
+		if client, err = voucher.New(e.port, settings); err != nil {
+			return fmt.Errorf("follow the master on %s: %w", e.name, err)
+		}
+	}
+	if former := l.client.Swap(nil); former != nil {
+		_ = former.Close() // it has stopped, whatever became of its agent
+	}
+	l.cfg.Store(cfg)
+	if client == nil {
+		l.rules.Store(nil)
+		e.loop.Do(func() { e.fabric.Master().Configure(nil) })
+		return nil
+	}
+	l.client.Store(client)
+	e.loop.Do(func() { e.fabric.Master().Configure(client.Renew) })
+	return nil
+}
+
+// setPort needs no lock, and may have the engine's.
+func (l *masterLink) setPort(info port.Info) {
+	if client := l.client.Load(); client != nil {
+		client.SetPort(info)
+	}
+}
+
+func (l *masterLink) deliver(word *voucher.Voucher) {
+	e := l.e
+	if word != nil && word.RulesChanged {
+		l.takeRules(word.Rules)
+	}
+	e.loop.Do(func() {
+		e.fabric.Master().Take(word)
+		e.reports.syncSoon() // the last subscriber may have gone
+	})
+}
+
+func (l *masterLink) takeRules(text string) {
+	cfg := l.cfg.Load()
+	if cfg == nil || cfg.ParseRules == nil {
+		return
+	}
+	rules, err := cfg.ParseRules(text)
+	if err != nil {
+		l.e.log.Warn("cannot read the master's rules, so the former ones stay", "error", err)
+		rules = l.policy()
+	}
+	l.rules.Store(&masterRules{rules, err})
+}
+
+// policy returns the master's rules, or nil. It needs no lock.
+func (l *masterLink) policy() policy.Policy {
+	if rules := l.rules.Load(); rules != nil {
+		return rules.policy
+	}
+	return nil
+}
+
+func (l *masterLink) report() voucher.Report {
+	var node NodeReport
+	if cfg := l.cfg.Load(); cfg != nil && cfg.Describe != nil {
+		node = cfg.Describe()
+	}
+	r := voucher.Report{Name: node.Name, Version: node.Version, Policy: node.Policy}
+	l.e.loop.Do(func() {
+		r.Hits, r.Degraded = l.e.count.hits(), strings.Join(append(l.e.degraded(), node.Degraded...), "; ")
+	})
+	return r
+}
+
+// status returns nil without a master. It needs no lock, and may have the engine's.
+func (l *masterLink) status() *MasterStatus {
+	if client := l.client.Load(); client != nil {
+		return masterStatusOf(client.Status())
+	}
+	return nil
+}
+
+// Classes returns the classes of ServiceID and QoSClass that the master has given, or nil.
+func (e *Engine) Classes() (classes *mad.Classes) {
+	e.loop.Do(func() { classes = e.fabric.View().Classes })
+	return classes
+}

@@ -1,0 +1,49 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/saproxy/saproxy/proxy/sa"
+)
+
+// Storage is the I/O units that a port can reach.
+type Storage struct {
+	Units []sa.IOUnit `json:"units"`
+	Swept time.Time   `json:"swept"` // when all were last looked for
+	// Stale means that a sweep is overdue or a known change is unread, as when the SA is silent.
+	Stale bool `json:"stale"`
+}
+
+// Storage returns the fabric's I/O units from a replica, which the first call builds. Later
+// calls wait briefly for changes to be read, and succeed even while the SA is silent.
+func (e *Engine) Storage(ctx context.Context) (Storage, error) {
+	maxAge, err := e.awaitStorage(ctx)
+	if err != nil {
+		return Storage{}, err
+	}
+	return e.storageWithin(ctx, maxAge)
+}
+
+func (e *Engine) storageWithin(ctx context.Context, maxAge time.Duration) (Storage, error) {
+	// Nobody announces a target's new controller, so not even a master's word outlasts a sweep.
+	held, err := e.storage.Units(ctx, min(maxAge, e.cfg.Replica.Sweep))
+	if err != nil {
+		return Storage{}, fmt.Errorf("port %s: %w", e.name, err)
+	}
+	return Storage(held), nil
+}
+
+// preloadStorage sweeps the replica now.
+func (e *Engine) preloadStorage(ctx context.Context) (Preloaded, error) {
+	if _, err := e.awaitStorage(ctx); err != nil {
+		return Preloaded{}, err
+	}
+	held, err := e.storageWithin(ctx, 0)
+	if held.Stale {
+		err = errors.New("the sweep has not ended, and the former one serves: see whether the SA answers")
+	}
+	return Preloaded{Table: "storage", Records: len(held.Units)}, err
+}
