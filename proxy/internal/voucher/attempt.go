@@ -105,6 +105,9 @@ func (c *Client) explainSilence(problem error) error {
 }
 
 func (c *Client) request(info port.Info) mad.VoucherRequest {
+	if c.cfg.Report == nil {
+		return mad.VoucherRequest{Since: c.last.Now}
+	}
 	r := c.cfg.Report()
 	return mad.VoucherRequest{
 		Since: c.last.Now, GUID: info.GID.GUID(), Hits: r.Hits, Name: r.Name, Version: r.Version, Degraded: r.Degraded,

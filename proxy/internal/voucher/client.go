@@ -173,10 +173,11 @@ func (c *Client) record(err error) {
 	s.Rules, s.Classes = c.documents.rules.held, c.documents.classes.held
 }
 
-// Probe asks the master once on behalf of a port, without Config's Deliver. It
+// Probe asks the master once on behalf of a port, without Config's callbacks. It
 // returns the client's status after that, and why there was no voucher.
 func Probe(ctx context.Context, p port.Port, info port.Info, cfg Config) (Status, error) {
 	delivered := make(chan struct{}, 1)
+	cfg.Report = nil
 	cfg.Deliver = func(*Voucher) { signal(delivered) }
 	c, err := New(p, cfg)
 	if err != nil {

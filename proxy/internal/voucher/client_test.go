@@ -261,7 +261,6 @@ func TestAddresses(t *testing.T) {
 		info, _ := n.port.Info()
 		_, err := voucher.Probe(context.Background(), f.Port(0), info, voucher.Config{
 			Key: otherKey.Public().(ed25519.PublicKey), Addresses: []voucher.Address{{LID: f.LID(2)}},
-			Report: func() voucher.Report { return voucher.Report{} },
 		})
 		if err == nil || !strings.Contains(err.Error(), "another key") {
 			t.Errorf("probe with a wrong key: %v", err)

@@ -30,7 +30,7 @@ type Config struct {
 	SA sa.Doer
 
 	// Report and Deliver are called on the client's own goroutine, with no lock held.
-	// They may call any method but Close.
+	// They may call any method but Close. Without Report, the master does not list the node.
 	Report func() Report
 	// Deliver is given each voucher in order, and nil when the master has given none in
 	// time. After nil, and until the next voucher, nothing should wait for the master.

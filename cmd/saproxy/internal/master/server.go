@@ -124,7 +124,9 @@ func (s *server) answer(req mad.Message, from mad.LID) mad.Message {
 		return nil
 	}
 	now := time.Now()
-	s.fleet.note(from, r, now)
+	if r.GUID != 0 { // a probe must not replace the line of the daemon beside it
+		s.fleet.note(from, r, now)
+	}
 	v, ok := s.ledger.Voucher(r.Nonce, r.Since, now)
 	if !ok {
 		return s.refuse(req, mad.StatusBusy)

@@ -20,6 +20,7 @@ import (
 type Host interface {
 	// Processes lists the running OpenSMs.
 	Processes() []Process
+	Running(pid int) bool
 	Stat(path string) (FileInfo, error)
 	// Open opens a file without changing its FileInfo.Read.
 	Open(path string) (io.ReadCloser, error)
@@ -71,6 +72,9 @@ func (Local) Processes() []Process {
 	}
 	return found
 }
+
+// Running implements Host.
+func (Local) Running(pid int) bool { return unix.Kill(pid, 0) != unix.ESRCH }
 
 // readList reads a file of strings that each end in a NUL.
 func readList(path string) []string {

@@ -74,6 +74,8 @@ func (h *fakeHost) dump() {
 
 func (h *fakeHost) Processes() []Process { return []Process{{PID: 1, Args: h.args}} }
 
+func (h *fakeHost) Running(int) bool { return true }
+
 func (h *fakeHost) Stat(path string) (FileInfo, error) {
 	if info, ok := h.infos[path]; ok {
 		return info, nil

@@ -122,6 +122,8 @@ func (h host) Processes() []opensm.Process {
 	return []opensm.Process{{PID: 1}}
 }
 
+func (h host) Running(int) bool { return h.runsSM() }
+
 func (h host) file(path string) (file, error) {
 	h.site.mu.Lock()
 	defer h.site.mu.Unlock()

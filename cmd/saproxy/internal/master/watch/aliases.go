@@ -26,6 +26,9 @@ type aliasSurvey struct {
 }
 
 func (v *aliasSurvey) run(ctx context.Context, s *session) error {
+	if len(v.directory.list().ports) == 0 {
+		return nil // the first listing asks again
+	}
 	if s.guarded.Load() {
 		v.ledger.SetLimit(topicAliases, errGuarded.Error())
 		return nil

@@ -43,7 +43,7 @@ func (w *fileWatch) forget() {
 
 // processEnded reports whether the OpenSM that was found has ended.
 func (w *fileWatch) processEnded() bool {
-	return w.sm != nil && !slices.ContainsFunc(w.cfg.Host.Processes(), func(p opensm.Process) bool { return p.PID == w.sm.PID })
+	return w.sm != nil && !w.cfg.Host.Running(w.sm.PID)
 }
 
 // find looks for the process of the SM with this GUID, unless it is known or was just looked for.

@@ -40,6 +40,7 @@ type poller struct {
 	routes    *routeSurvey
 	witnesses *witnessSurvey
 	classes   *classSurvey
+	aliases   *aliasSurvey
 
 	files    fileWatch
 	sweeps   sweepFinder
@@ -96,7 +97,7 @@ func (p *poller) poll(ctx context.Context, now time.Time) error {
 	p.dumped = false
 
 	first := p.sm == 0
-	restarted := guid != p.sm || int32(actCount-p.sweeps.last.actCount) < 0 || p.failed && p.files.processEnded()
+	restarted := guid != p.sm || int32(actCount-p.sweeps.last.actCount) < 0 || p.files.processEnded()
 	if restarted {
 		p.sm = guid
 		p.sweeps.restart(r)
@@ -106,8 +107,8 @@ func (p *poller) poll(ctx context.Context, now time.Time) error {
 		}
 	}
 	p.files.find(guid, now, p.qos)
-	if restarted || p.failed { // Reports and the subscription may be lost
-		p.notices.pull()
+	if restarted || p.failed { // anything may have gone unseen
+		p.aliases.pull()
 		p.survey()
 	}
 	if r.ports == 0 {
@@ -142,6 +143,7 @@ func (p *poller) swept(sweep opensm.Sweep, dumped bool) {
 
 func (p *poller) survey() {
 	p.qosRead = time.Time{}
+	p.notices.pull() // a new SM has no subscriptions
 	p.ports.pull()
 	p.routes.pull()
 	p.witnesses.pull()

@@ -78,16 +78,16 @@ func Start(cfg Config) (*Watcher, error) {
 		routes:    &routeSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger},
 		witnesses: &witnessSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger},
 		classes:   &classSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger},
+		aliases:   &aliasSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger},
 	}
-	aliases := &aliasSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger}
-	p.ports.first = []trigger{p.routes.trigger, p.witnesses.trigger, p.classes.trigger, aliases.trigger}
+	p.ports.first = []trigger{p.routes.trigger, p.witnesses.trigger, p.classes.trigger, p.aliases.trigger}
 	p.witnesses.doubt = p.ports.trigger
 
 	ctx, cancel := context.WithCancel(context.Background())
 	w.cancel = cancel
 	w.running.Go(func() { p.run(ctx) })
 	w.running.Go(func() { w.notices.resolveArrivals(ctx) })
-	for _, s := range []survey{w.notices, p.ports, p.routes, p.witnesses, p.classes, aliases} {
+	for _, s := range []survey{w.notices, p.ports, p.routes, p.witnesses, p.classes, p.aliases} {
 		w.running.Go(func() { repeat(ctx, s, sa, cfg.Log) })
 	}
 	return w, nil
