@@ -12,12 +12,13 @@ func newCacheCommand() *cobra.Command {
 		Use:   "cache [TARGET]",
 		Short: "List what the daemon holds",
 		Long: `List the cache's entries and the replica's tables, with their age and the
-client that asked. With a target, list all that is held about it.` + targetHelp,
+client that asked. With a target, list the entries and the tables' rows about it.` + targetHelp,
 		Example: `  saproxy cache --names
   saproxy cache node3`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	peers, asJSON := newPeerFlags(cmd), jsonFlag(cmd)
+	rows := cmd.Flags().Bool("rows", false, "list each table's rows, in place of the table")
 	newNamer := peers.namesFlag()
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
@@ -25,7 +26,11 @@ client that asked. With a target, list all that is held about it.` + targetHelp,
 		if err != nil {
 			return err
 		}
-		entries, err := collectEach(ctx, *peers.daemon, control.CacheCall, selections)
+		var requests []control.Cache
+		for _, s := range selections {
+			requests = append(requests, control.Cache{Selection: s, Rows: *rows})
+		}
+		entries, err := collectEach(ctx, *peers.daemon, control.CacheCall, requests)
 		if err != nil {
 			return err
 		}

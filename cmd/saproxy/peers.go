@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -36,7 +35,7 @@ func (f *peerFlags) lookups(ctx context.Context) (portNames []string, lookups ma
 	status, err := fetchStatus(ctx, *f.daemon)
 	lookups = map[string]sa.Lookup{}
 	for _, p := range status.Ports {
-		if p.State != control.Unavailable && (f.ports.Port == "" || p.Name == f.ports.Port || strings.HasPrefix(p.Name, f.ports.Port+":")) {
+		if p.State != control.Unavailable && f.ports.Includes(p.Name) {
 			portNames = append(portNames, p.Name)
 			lookups[p.Name] = sa.Lookup{SA: f.daemon.Doer(p.Name), GID: p.GID, LID: p.LID, Timeout: nameTimeout}
 		}
@@ -95,11 +94,11 @@ func (f *peerFlags) namer(ctx context.Context) (*target.Namer, error) {
 	return target.NewNamer(m, lookups), err
 }
 
-// collectEach is collect for each selection in turn.
-func collectEach[Item any](ctx context.Context, daemon control.Client, call control.Call[control.Selection, Item], selections []control.Selection) ([]Item, error) {
+// collectEach is collect for each request in turn.
+func collectEach[Req, Item any](ctx context.Context, daemon control.Client, call control.Call[Req, Item], requests []Req) ([]Item, error) {
 	items := []Item{}
-	for _, s := range selections {
-		more, err := collect(ctx, daemon, call, s)
+	for _, req := range requests {
+		more, err := collect(ctx, daemon, call, req)
 		if err != nil {
 			return nil, err
 		}

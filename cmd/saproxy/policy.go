@@ -84,7 +84,7 @@ Exit status: 0 fine or only warnings, 1 the file loads but a rule can never matc
 		} else if err != nil {
 			return usageError(err)
 		}
-		report.Rules, report.Digest = len(cfg.RuleLines), cfg.Digest()
+		report.Rules, report.Digest = len(cfg.RuleLines), config.ShortDigest(cfg.Digest())
 		report.Warnings = append(report.Warnings, cfg.Warnings()...)
 		for _, u := range cfg.Rules.Unreachable() {
 			message := fmt.Sprintf("%q can never match: %s", u.Rule, u.Reason)

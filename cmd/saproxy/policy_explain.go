@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
@@ -28,6 +30,7 @@ type explanation struct {
 	SL        *mad.SL         `json:"sl,omitempty"`
 	MTU       int             `json:"mtu_bytes,omitempty"`
 	Rate      int             `json:"rate_mbps,omitempty"`
+	Class     *control.Class  `json:"class,omitempty"`
 }
 
 type explainedStep struct {
@@ -41,7 +44,7 @@ func newPolicyExplainCommand() *cobra.Command {
 		Short: "Show which rule takes a query, and why",
 		Long: `Try the file's rules on the query that the flags describe. The query has only the
 fields that you give, and a field that it lacks meets no condition.
-It needs no daemon and no port.`,
+Without --class, it needs no daemon and no port.`,
 		Example: "  saproxy policy explain --client rdma_cm --service-id 0x10603dc --pkey 0xffff",
 	}
 	q := policy.Query{Client: policy.MAD}
@@ -54,6 +57,8 @@ It needs no daemon and no port.`,
 	fields.add(cmd)
 	fields.addGID(cmd, "dgid", "destination", mad.PathDGID, &fields.record.DGID)
 	fields.addGID(cmd, "sgid", "source", mad.PathSGID, &fields.record.SGID)
+	daemon := controlFlag(cmd)
+	withClass := cmd.Flags().Bool("class", false, "also ask the daemon for the QoS class that the master puts the query in")
 	pickFile, asJSON := policyFile(cmd), jsonFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -77,10 +82,25 @@ It needs no daemon and no port.`,
 		if qos := d.QoS; qos != nil {
 			e.ServiceID, e.QoSClass, e.SL, e.MTU, e.Rate = qos.ServiceID, qos.QoSClass, qos.SL, qos.MTU.Bytes(), qos.Rate.Mbps()
 		}
+		if *withClass {
+			ctx, cancel := promptly(cmd.Context())
+			defer cancel()
+			class, err := control.ClassCall.Do(ctx, *daemon, control.Class{
+				Ports: control.Ports{Port: q.Port}, ServiceID: *cmp.Or(e.ServiceID, &fields.record.ServiceID), QoSClass: *cmp.Or(e.QoSClass, &fields.record.QoSClass),
+			})
+			if err != nil {
+				return err
+			}
+			e.Class = &class
+		}
 		if *asJSON {
 			return printJSON(cmd.OutOrStdout(), e)
 		}
-		return printExplanation(cmd.OutOrStdout(), e.Steps, treatment)
+		err = printExplanation(cmd.OutOrStdout(), e.Steps, treatment)
+		if c := e.Class; c != nil && err == nil {
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "class: it shares its entry with ServiceID %#x and QoSClass %d\n", uint64(c.ServiceID), c.QoSClass)
+		}
+		return err
 	}
 	return cmd
 }

@@ -81,7 +81,7 @@ func (r *route) toDaemon(ctx context.Context, l sa.Lookup) (sa.Lookup, error) {
 		return l, err
 	}
 	i := slices.IndexFunc(status.Ports, func(p control.PortStatus) bool {
-		return p.State == port.Active.String() && (r.port == "" || p.Name == r.port || strings.HasPrefix(p.Name, r.port+":"))
+		return p.State == port.Active.String() && control.Ports{Port: r.port}.Includes(p.Name)
 	})
 	if i < 0 {
 		return l, fmt.Errorf("the daemon has no active port %s: see 'saproxy status'", cmp.Or(r.port, "at all"))

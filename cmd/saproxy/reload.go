@@ -17,8 +17,9 @@ func newReloadCommand() *cobra.Command {
 		Short: "Make the daemon read its configuration again",
 		Long: `Make the daemon read its configuration again, as SIGHUP does.
 
-The rules and [access] group apply at once. Other keys that changed are listed,
-and wait for a restart. A file with a mistake changes nothing.`,
+The rules, the TTLs and sweeps, [master] and [access] group apply at once. Other
+keys that changed are listed, and wait for a restart.
+A file with a mistake changes nothing.`,
 		Args: cobra.NoArgs,
 	}
 	client, asJSON := controlFlag(cmd), jsonFlag(cmd)

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"strings"
+	"time"
 	"unicode/utf16"
 
 	"github.com/BurntSushi/toml"
@@ -31,6 +32,7 @@ type Config struct {
 	MKey    uint64 // for steering
 	Metrics string // the address on which to serve them; empty is none
 	Log     Log
+	Master  Master // from which the daemon makes Engine.Master
 
 	RuleSet
 }
@@ -44,6 +46,13 @@ const (
 	AgentOn   AgentMode = "on"
 	AgentOff  AgentMode = "off"
 )
+
+// Master says whose word on the fabric the node takes.
+type Master struct {
+	PublicKey string                // a file; empty means no master
+	Addresses []proxy.MasterAddress // none means the SM's port
+	TTL       time.Duration
+}
 
 // Log configures the daemon's log.
 type Log struct {
@@ -64,7 +73,7 @@ const (
 func Default() Config {
 	c := Config{
 		Engine: proxy.DefaultConfig(), Agent: AgentAuto, Kernel: true,
-		Log: Log{Format: LogText, Level: slog.LevelInfo}, RuleSet: noRules(),
+		Log: Log{Format: LogText, Level: slog.LevelInfo}, Master: Master{TTL: proxy.DefaultMasterTTL}, RuleSet: noRules(),
 	}
 	c.Engine.Policy = c.Rules
 	return c

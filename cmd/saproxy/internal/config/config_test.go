@@ -73,6 +73,7 @@ func TestFirstReleaseFileStillMeansTheSame(t *testing.T) {
 			Remote:  true, APIOverride: true, Policy: rules,
 		},
 		Agent: AgentOff, Group: "rdma", MKey: 0xfedcba9876543210, Log: Log{LogJSON, slog.LevelDebug},
+		Master:  Master{TTL: 6 * time.Hour},
 		RuleSet: RuleSet{Rules: rules, RuleList: list, RuleLines: []int{47, 52, 75}},
 	}
 	text := readFixture(t)
@@ -163,6 +164,7 @@ func TestErrorsGiveTheLine(t *testing.T) {
 		rule + "match = {tcp_port = 1, service_id = 0x10000}": "line 4: rule.match.tcp_port: a port number is a ServiceID",
 		rule + "ttl = '366d'":                                 "out of range",
 		rule + "ttl = 'nand'":                                 "not a duration",
+		"[master]\naddress = [1,\n'sm1']":                     "line 3: master.address: \"sm1\" is not a port's GID or LID",
 		"[metrics]\nlisten = 9742":                            "line 2: metrics.listen",
 		rule + "mtu = 4":                                      "not an MTU in bytes",
 		rule + "rate = 10":                                    "not a rate with its unit",

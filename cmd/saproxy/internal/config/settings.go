@@ -1,8 +1,6 @@
 package config
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"math"
 	"reflect"
@@ -10,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy"
 )
 
@@ -25,19 +24,23 @@ func (c *Config) settings() []setting {
 	return []setting{
 		single("cache.entries", &e.Cache.Entries, between(1, math.MaxInt32)),
 		single("cache.bytes", &e.Cache.Bytes, parseSize),
-		single("cache.ttl", &e.Cache.TTL, duration(time.Millisecond, year)),
-		single("cache.unsubscribed_ttl", &e.Cache.UnsubscribedTTL, duration(time.Millisecond, year)),
-		single("cache.negative_ttl", &e.Cache.NegativeTTL, duration(0, year)),
-		single("cache.serve_stale", &e.Cache.ServeStale, duration(0, year)),
+		single("cache.ttl", &e.Cache.TTL, duration(time.Millisecond, year)).reloadable(),
+		single("cache.unsubscribed_ttl", &e.Cache.UnsubscribedTTL, duration(time.Millisecond, year)).reloadable(),
+		single("cache.negative_ttl", &e.Cache.NegativeTTL, duration(0, year)).reloadable(),
+		single("cache.serve_stale", &e.Cache.ServeStale, duration(0, year)).reloadable(),
 
 		single("replica.mode", &e.Replica.Mode, oneOf(proxy.ReplicaAuto, proxy.ReplicaAlways, proxy.ReplicaOff)),
-		single("replica.sweep", &e.Replica.Sweep, duration(minPeriod, year)),
-		single("replica.unsubscribed_sweep", &e.Replica.UnsubscribedSweep, duration(minPeriod, year)),
+		single("replica.sweep", &e.Replica.Sweep, duration(minPeriod, year)).reloadable(),
+		single("replica.unsubscribed_sweep", &e.Replica.UnsubscribedSweep, duration(minPeriod, year)).reloadable(),
 
 		single("notices.heartbeat", &e.Notices.Heartbeat, duration(minPeriod, year)),
 		single("notices.reports", &e.Notices.Reports, parseBool),
 		single("notices.subscribe_all", &e.Notices.SubscribeAll, parseBool),
 		single("notices.link_changes", &e.Notices.LinkChanges, parseBool),
+
+		single("master.public_key", &c.Master.PublicKey, parseText).reloadable(),
+		list("master.address", &c.Master.Addresses, parseMasterAddress).reloadable(),
+		single("master.ttl", &c.Master.TTL, duration(time.Second, year)).reloadable(),
 
 		single("access.remote", &e.Remote, parseBool),
 		single("access.group", &c.Group, parseText).reloadable(),
@@ -47,6 +50,7 @@ func (c *Config) settings() []setting {
 		single("sa.retries", &e.SA.Retries, between(0, 100)),
 		single("sa.window", &e.SA.Window, between(1, 4096)),
 		single("sa.queue", &e.SA.Queue, between(1, 1<<20)),
+		single("sa.key", &e.SAKey, parseSecret).secret(),
 
 		single("agent.mode", &c.Agent, oneOf(AgentAuto, AgentOn, AgentOff)),
 		single("kernel.enabled", &c.Kernel, parseBool),
@@ -69,6 +73,18 @@ type setting struct {
 
 func single[T any](key string, field *T, parse func(string) (T, error)) setting {
 	return setting{key: key, field: reflect.ValueOf(field).Elem(), setter: func(*decoder) setter { return one(field, parse) }}
+}
+
+// list is a setting that takes one value, several, or none.
+func list[T any](key string, field *[]T, parse func(string) (T, error)) setting {
+	return setting{key: key, field: reflect.ValueOf(field).Elem(), setter: func(d *decoder) setter {
+		return func(n node) error {
+			if len(n.elements()) == 0 {
+				return nil
+			}
+			return many(d, field, parse)(n)
+		}
+	}}
 }
 
 func (s setting) reloadable() setting { s.reloads = true; return s }
@@ -110,7 +126,7 @@ func (c Config) Reload(next Config) (inForce Config, restart []string) {
 
 // Digest identifies what c means, whatever the file's comments and spelling. It leaves out
 // defaults, so that a new version's new keys do not change it, and secrets, since anyone may see it.
-func (c Config) Digest() string {
+func (c Config) Digest() mad.Digest {
 	meaning := map[string]any{"rule": c.RuleList}
 	defaults := new(Default()).settings()
 	for i, s := range c.settings() {
@@ -118,7 +134,9 @@ func (c Config) Digest() string {
 			meaning[s.key] = s.field.Interface()
 		}
 	}
-	sum := sha256.New()
-	json.NewEncoder(sum).Encode(meaning) // all of it is plain data
-	return hex.EncodeToString(sum.Sum(nil)[:6])
+	text, _ := json.Marshal(meaning) // all of it is plain data
+	return mad.DigestOf(text)
 }
+
+// ShortDigest returns as much of a digest as people compare.
+func ShortDigest(d mad.Digest) string { return d.String()[:12] }

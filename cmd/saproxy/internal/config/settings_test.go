@@ -8,11 +8,13 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/saproxy/saproxy/mad"
 )
 
 // A field that is added to the engine's configuration needs a key, or a reason to have none.
 func TestEveryFieldHasAKey(t *testing.T) {
-	keyless := []string{"RuleSet", "Engine.Policy", "Engine.Logger", "Engine.Agent"}
+	keyless := []string{"RuleSet", "Engine.Policy", "Engine.Logger", "Engine.Agent", "Engine.Master"}
 	var c Config
 	var visit func(name string, v reflect.Value)
 	visit = func(name string, v reflect.Value) {
@@ -30,7 +32,7 @@ func TestEveryFieldHasAKey(t *testing.T) {
 }
 
 func TestReloadKeepsWhatTakesARestart(t *testing.T) {
-	const live = "access.group = 'rdma'\n[[rule]]\nname = 'new'"
+	const live = "access.group = 'rdma'\ncache.ttl = '1h'\nmaster.address = ['fe80::1', 12]\n[[rule]]\nname = 'new'"
 	started := mustParse(t, "sa.retries = 9")
 	inForce, restart := started.Reload(mustParse(t, "steer.m_key = 1\nagent.mode = 'off'\n"+live))
 	if want := []string{"agent.mode", "sa.retries", "steer.m_key"}; !slices.Equal(restart, want) {
@@ -42,9 +44,9 @@ func TestReloadKeepsWhatTakesARestart(t *testing.T) {
 }
 
 func TestDigestFollowsTheMeaning(t *testing.T) {
-	seen := map[string]string{}
+	seen := map[mad.Digest]string{}
 	for _, alike := range [][]string{
-		{"", "# nothing\n[cache]\nttl = '600s'", "steer.m_key = 7"},
+		{"", "# nothing\n[cache]\nttl = '600s'", "steer.m_key = 7\nsa.key = 1"},
 		{"cache.ttl = '1d'", "[cache]\r\nttl = '24h'"},
 		{"cache.serve_stale = '1d'"},
 		{"[[rule]]\nmatch.tcp_port = 988\nsl = 1", "\n[[rule]]\nsl = 0x1\nmatch = {service_id = 0x10603dc}"},

@@ -14,6 +14,7 @@ import (
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy"
 )
 
 type integer interface {
@@ -152,6 +153,16 @@ func parseLevel(s string) (slog.Level, error) {
 		return 0, err
 	}
 	return unmarshal[slog.Level](word)
+}
+
+func parseMasterAddress(s string) (proxy.MasterAddress, error) {
+	if gid, err := mad.ParseGID(s); err == nil && !gid.IsMulticast() && gid.GUID() != 0 {
+		return proxy.MasterAddress{GID: gid}, nil
+	}
+	if lid, err := Number[mad.LID](s, math.MaxUint16); err == nil && lid.IsUnicast() {
+		return proxy.MasterAddress{LID: lid}, nil
+	}
+	return proxy.MasterAddress{}, fmt.Errorf(`%q is not a port's GID or LID: write "fe80::2:c903:a1:b2c3" or 12`, s)
 }
 
 // parseListen reads a TCP address to listen on, or nothing.

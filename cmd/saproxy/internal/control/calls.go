@@ -16,7 +16,7 @@ import (
 // The daemon's calls.
 var (
 	StatusCall  = Call[None, Status]{Name: "status", Public: true}
-	CacheCall   = Call[Selection, Entry]{Name: "cache"}
+	CacheCall   = Call[Cache, Entry]{Name: "cache"}
 	FlushCall   = Call[Selection, Flushed]{Name: "flush"}
 	PreloadCall = Call[Preload, Preloaded]{Name: "preload"}
 	ReloadCall  = Call[None, Reloaded]{Name: "reload"}
@@ -54,6 +54,11 @@ type Ports struct {
 	Port string `json:"port,omitempty"`
 }
 
+// Includes reports whether p selects the port with this name. A device's name selects its ports.
+func (p Ports) Includes(name string) bool {
+	return p.Port == "" || name == p.Port || strings.HasPrefix(name, p.Port+":")
+}
+
 // Entry is a cached answer, or a table of the replica.
 type Entry struct {
 	Port string `json:"port"`
@@ -81,6 +86,21 @@ type Selection struct {
 
 // IsAll reports whether s names none of the fabric's ports.
 func (s Selection) IsAll() bool { return len(s.GIDs)+len(s.LIDs) == 0 }
+
+// Peers returns the fabric's ports that s names.
+func (s Selection) Peers() proxy.Selection { return proxy.Selection{GIDs: s.GIDs, LIDs: s.LIDs} }
+
+// Covers reports whether e is on a chosen port, and about a chosen peer.
+func (s Selection) Covers(e Entry) bool {
+	gid, lid := e.Destination()
+	return s.Includes(e.Port) && (s.IsAll() || slices.Contains(s.GIDs, gid) || slices.Contains(s.LIDs, lid))
+}
+
+// Cache lists entries and tables. With Rows or for some peers, it lists the tables row by row.
+type Cache struct {
+	Selection
+	Rows bool `json:"rows,omitempty"`
+}
 
 // Flushed is what one port dropped.
 type Flushed struct {

@@ -20,6 +20,8 @@ func (d *daemon) handleCalls() {
 	})
 	control.YieldReportsCall.Handle(d.control, d.yieldReports)
 	control.CacheCall.Handle(d.control, d.cache)
+	control.VerifyCall.Handle(d.control, d.verify)
+	control.ClassCall.Answer(d.control, d.class)
 	control.FlushCall.Handle(d.control, d.flush)
 	control.PreloadCall.Handle(d.control, d.preload)
 	control.WatchCall.Handle(d.control, d.watch)
@@ -43,15 +45,17 @@ func (d *daemon) yieldReports(ctx context.Context, req control.Ports, out contro
 	return hold(ctx, out)
 }
 
-func (d *daemon) cache(_ context.Context, req control.Selection, out control.Sender[control.Entry]) error {
+func (d *daemon) cache(_ context.Context, req control.Cache, out control.Sender[control.Entry]) error {
 	slots, err := d.served(req.Port)
 	for _, s := range slots {
-		for _, e := range s.engine.Entries() {
-			entry := control.Entry{Port: s.name, Entry: e}
-			if gid, lid := entry.Destination(); !req.IsAll() && !slices.Contains(req.GIDs, gid) && !slices.Contains(req.LIDs, lid) {
-				continue
-			}
-			if err := out.Send(entry); err != nil {
+		var entries []proxy.Entry
+		if req.Rows || !req.IsAll() {
+			entries = s.engine.Rows(req.Peers())
+		} else {
+			entries = s.engine.Entries()
+		}
+		for _, e := range entries {
+			if err := out.Send(control.Entry{Port: s.name, Entry: e}); err != nil {
 				return err
 			}
 		}

@@ -33,7 +33,7 @@ func TestFlushTakesOnlyWhatItNames(t *testing.T) {
 			t.Fatal(err)
 		}
 		left := map[string]int{}
-		err := control.CacheCall.Each(t.Context(), f.client, control.Selection{}, func(e control.Entry) error {
+		err := control.CacheCall.Each(t.Context(), f.client, control.Cache{}, func(e control.Entry) error {
 			left[e.Port]++
 			return nil
 		})

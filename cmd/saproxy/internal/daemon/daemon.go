@@ -15,6 +15,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/host"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
+	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port"
 )
@@ -87,8 +88,8 @@ type daemon struct {
 
 	mu           sync.RWMutex
 	slots        []slot
-	digest       string // of latest
-	configStatus string // what is wrong since the last reload
+	digest       mad.Digest // of latest
+	configStatus string     // what is wrong since the last reload
 }
 
 // Run serves until ctx ends. The configuration is what opts.Config gave.
@@ -105,6 +106,9 @@ func start(opts Options, cfg config.Config, m machine) (*daemon, error) {
 	d := &daemon{opts: opts, cfg: cfg, latest: cfg, digest: cfg.Digest(), machine: m, log: opts.Log, started: time.Now(), portFailed: make(chan struct{}, 1)}
 	group, err := lookupGroup(cfg)
 	if err != nil {
+		return nil, err
+	}
+	if d.latest.Engine.Master, err = d.masterConfig(cfg.Master); err != nil {
 		return nil, err
 	}
 	// The socket comes first, so that a second daemon leaves the first one's ports alone.

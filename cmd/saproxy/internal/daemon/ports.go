@@ -110,8 +110,8 @@ func (d *daemon) open(spec string) slot {
 	}
 	s.port = p
 
-	cfg := d.cfg.Engine
-	cfg.Policy, cfg.Logger = d.latest.Engine.Policy, d.log
+	cfg := d.latest.Engine
+	cfg.Logger = d.log
 	if service := d.yieldsToSM(spec); service != "" {
 		cfg.Agent = false
 		s.note = fmt.Sprintf(`the SA agent is off, because it would keep %s from starting; [agent] mode = "on" overrides this`, service)

@@ -54,7 +54,7 @@ func (d *daemon) reloadOnSignal(ctx context.Context) {
 	}
 }
 
-// reload applies the file's rules and group: both, or if anything is wrong with it, neither.
+// reload applies the file's rules and reloadable keys: all, or if anything is wrong with it, none.
 func (d *daemon) reload() (control.Reloaded, error) {
 	d.changing.Lock()
 	defer d.changing.Unlock()
@@ -65,6 +65,9 @@ func (d *daemon) reload() (control.Reloaded, error) {
 	cfg, err := d.opts.Config.Load()
 	if err == nil {
 		group, err = lookupGroup(cfg)
+	}
+	if err == nil {
+		cfg.Engine.Master, err = d.masterConfig(cfg.Master)
 	}
 	if err != nil {
 		d.log.Error("reload failed; the old configuration stays", "error", err)
@@ -83,6 +86,9 @@ func (d *daemon) reload() (control.Reloaded, error) {
 	for _, s := range d.slots {
 		if s.engine != nil {
 			s.engine.SetPolicy(cfg.Engine.Policy)
+			if err := s.engine.Reconfigure(cfg.Engine); err != nil {
+				d.log.Error("the port keeps its old TTLs and master", "port", s.name, "error", err)
+			}
 		}
 	}
 	result := control.Reloaded{Config: d.opts.Config.File(), Rules: len(cfg.RuleLines), Restart: restart}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"os"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/proxy"
 )
@@ -18,21 +19,26 @@ func (d *daemon) status() control.Status {
 	if len(status.Ports) == 0 {
 		status.Degraded = append(status.Degraded, noPorts)
 	}
+	d.addOwnStatus(&status)
+	return status
+}
+
+// addOwnStatus adds what the daemon knows and its engines do not.
+func (d *daemon) addOwnStatus(status *control.Status) {
 	if d.opts.LogDropped != nil {
 		status.LogDropped = d.opts.LogDropped()
 	}
 	d.mu.RLock()
-	status.ConfigDigest = d.digest
+	status.ConfigDigest = config.ShortDigest(d.digest)
 	if d.configStatus != "" {
 		status.Degraded = append(status.Degraded, d.configStatus)
 	}
 	d.mu.RUnlock()
 	for _, x := range d.extensions {
 		if x.report != nil {
-			x.report(&status)
+			x.report(status)
 		}
 	}
-	return status
 }
 
 func (s slot) status() control.PortStatus {

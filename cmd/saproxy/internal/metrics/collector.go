@@ -12,7 +12,7 @@ import (
 	"github.com/saproxy/saproxy/proxy/port"
 )
 
-// Label values come from the daemon's ports and from fixed sets, never from the fabric.
+// Label values come from the daemon's ports and rules, and from fixed sets.
 var (
 	buildInfo      = describe("build_info", "The running version.", "version")
 	daemonDegraded = describe("daemon_degraded", "Problems that status lists for the daemon as a whole.")
@@ -24,6 +24,10 @@ var (
 	queries        = describe("queries_total", "Clients' queries.", "port", "client", "outcome")
 	drops          = describe("drops_total", "Messages that were dropped.", "port", "reason")
 	invalidations  = describe("invalidations_total", "Invalidations of what is held.", "port", "reason")
+	ruleQueries    = describe("rule_queries_total", "Queries that a rule decided.", "port", "rule")
+	masterVouched  = describe("master_vouched", "Whether the master vouches for what is held.", "port")
+	masterCoverage = describe("master_full_coverage", "Whether the master sees every change of the fabric.", "port")
+	vouchers       = describe("master_vouchers_total", "Requests to the master, and its replies that were refused.", "port", "result")
 	saLatency      = describe("sa_latency_seconds", "Time that the SA took to answer.", "port")
 )
 
@@ -52,6 +56,7 @@ var portValues = []portValue{
 	gauge("subscribed", "Whether the cache is subscribed to notices.", func(s *status) int { return truth(s.Subscribed) }),
 	gauge("subscriptions", "Subscriptions held at the SA.", func(s *status) int { return s.Subscriptions }),
 	gauge("subscribers", "Local subscribers.", func(s *status) int { return s.Subscribers }),
+	gauge("port_warnings", "Warnings that status lists for the port.", func(s *status) int { return len(s.Warnings) }),
 	gauge("cache_entries", "Entries in the cache.", func(s *status) int { return s.Entries }),
 	gauge("cache_bytes", "Size of the cache.", func(s *status) int { return s.Bytes }),
 	gauge("replica_tables", "Tables in the replica.", func(s *status) int { return s.Tables }),
@@ -82,7 +87,7 @@ func truth(b bool) int {
 type collector func() control.Status
 
 func (collector) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{buildInfo, configInfo, logDropped, daemonDegraded, portActive, portDegraded, wayIn, queries, drops, invalidations, saLatency} {
+	for _, d := range []*prometheus.Desc{buildInfo, configInfo, logDropped, daemonDegraded, portActive, portDegraded, wayIn, queries, drops, invalidations, ruleQueries, masterVouched, masterCoverage, vouchers, saLatency} {
 		out <- d
 	}
 	for _, v := range portValues {
@@ -133,6 +138,20 @@ func collectPort(out chan<- prometheus.Metric, s *status) {
 	}
 	for reason, n := range s.Invalidations {
 		emit(invalidations, prometheus.CounterValue, float64(n), reason)
+	}
+	byName := map[string]uint64{} // a rule of the master's may be named like a local one
+	for _, r := range s.Rules {
+		byName[strings.ToValidUTF8(r.Rule, "\uFFFD")] += r.Count
+	}
+	for rule, n := range byName {
+		emit(ruleQueries, prometheus.CounterValue, float64(n), rule)
+	}
+	if m := s.Master; m != nil {
+		emit(masterVouched, prometheus.GaugeValue, float64(truth(m.Vouched)))
+		emit(masterCoverage, prometheus.GaugeValue, float64(truth(m.FullCoverage)))
+		for result, n := range map[string]uint64{"ok": m.Vouchers, "failed": m.Failures, "forged": m.Forged, "replayed": m.Replayed, "malformed": m.Malformed} {
+			emit(vouchers, prometheus.CounterValue, float64(n), result)
+		}
 	}
 	buckets := make(map[float64]uint64, len(s.SA.Latency.Buckets))
 	for bound, n := range s.SA.Latency.Buckets {

@@ -17,12 +17,22 @@ func Entries(w io.Writer, entries []control.Entry) error {
 		return err
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "PORT\tSOURCE\tAGE\tTTL\tHITS\tMASK\tQUERY\tANSWER")
+	fmt.Fprintln(table, "PORT\tSOURCE\tCLIENT\tAGE\tTTL\tHITS\tMASK\tQUERY\tANSWER")
 	for _, e := range entries {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%v\t%s\t%s\n", Text(e.Port), Text(e.Source),
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%v\t%s\t%s\n", Text(e.Port), Text(e.Source), client(e),
 			Age(seconds(e.Age)), Age(seconds(e.TTL)), e.Hits, e.Mask, question(e), answer(e))
 	}
 	return table.Flush()
+}
+
+// fromReplica is the Source of a table and of its rows, which serve whoever asks alike.
+const fromReplica = "replica"
+
+func client(e control.Entry) string {
+	if e.Source == fromReplica {
+		return "-"
+	}
+	return e.Client.String()
 }
 
 func question(e control.Entry) string {
@@ -37,6 +47,11 @@ func question(e control.Entry) string {
 		words[0] = fmt.Sprintf("LID %d", q.DLID)
 	}
 	words[0] = named(e.Name, words[0])
+	if e.Mask.Has(mad.PathSGID) && q.SGID != (mad.GID{}) {
+		words[0] += " from " + q.SGID.String()
+	} else if e.Mask.Has(mad.PathSLID) && q.SLID != 0 {
+		words[0] += fmt.Sprintf(" from LID %d", q.SLID)
+	}
 	if e.Mask.Has(mad.PathPKey) {
 		words = append(words, "P_Key "+q.PKey.String())
 	}

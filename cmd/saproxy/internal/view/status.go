@@ -1,12 +1,15 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port"
 )
@@ -55,6 +58,7 @@ func (t Terminal) Status(now, before Sample) string {
 				p.row(plain, "now", rates(s, before.Ports[i], now.Time.Sub(before.Time)))
 			}
 			p.details(s)
+			p.trouble(s, now.Time)
 		}
 		p.degraded(s.Degraded)
 	}
@@ -94,6 +98,11 @@ func (p *page) details(s control.PortStatus) {
 		p.row(plain, "SA", sa)
 	}
 
+	if m := s.Master; m != nil && m.Vouched {
+		p.row(plain, "master", master(m))
+	} else if m != nil {
+		p.row(wary, "master", "working alone: "+cmp.Or(m.Problem, "no voucher yet"))
+	}
 	p.row(plain, "notices", notices(s))
 	p.row(plain, "cache", Plural(s.Entries, "entry", "entries")+", "+size(s.Bytes))
 	replica := "no tables"
@@ -102,6 +111,40 @@ func (p *page) details(s control.PortStatus) {
 			size(s.TableBytes), Age(seconds(s.ReplicaAge)))
 	}
 	p.row(plain, "replica", replica)
+	if len(s.Rules) > 0 {
+		counts := make([]string, len(s.Rules))
+		for i, r := range s.Rules {
+			counts[i] = r.Rule + " " + Count(r.Count)
+		}
+		p.row(plain, "rules", strings.Join(counts, ", "))
+	}
+}
+
+// trouble shows the warnings, and the newest of the failed lookups.
+func (p *page) trouble(s control.PortStatus, now time.Time) {
+	const shownFailures = 3
+	for _, warning := range s.Warnings {
+		p.row(wary, "warning", warning)
+	}
+	newestFirst := slices.SortedFunc(slices.Values(s.Failures), func(a, b proxy.Failure) int { return b.Time.Compare(a.Time) })
+	for _, f := range newestFirst[:min(len(newestFirst), shownFailures)] {
+		p.row(plain, "failed", failure(control.Failure{Failure: f}, now))
+	}
+}
+
+func master(m *proxy.MasterStatus) string {
+	text := fmt.Sprintf("LID %d, partial coverage", m.LID)
+	if m.FullCoverage {
+		text = fmt.Sprintf("LID %d, full coverage", m.LID)
+	}
+	text += ", last voucher " + Age(seconds(m.Age)) + " ago"
+	if m.Classes != (mad.Digest{}) {
+		text += ", QoS classes"
+	}
+	if m.Rules != (mad.Digest{}) {
+		text += ", rules " + config.ShortDigest(m.Rules)
+	}
+	return text
 }
 
 func otherOutcomes(s control.PortStatus) (text string) {
@@ -119,6 +162,8 @@ func otherOutcomes(s control.PortStatus) (text string) {
 
 func notices(s control.PortStatus) string {
 	switch {
+	case s.Master != nil && s.Master.Vouched && s.Subscriptions == 0:
+		return "not subscribed: the master watches the fabric"
 	case !s.Reports:
 		return "not received: the daemon does not hold the Report method"
 	case s.Subscriptions == 0 && s.Subscribers == 0 && s.Entries+s.Tables == 0:

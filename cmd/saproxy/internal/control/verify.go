@@ -1,0 +1,48 @@
+package control
+
+import (
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy"
+)
+
+// The calls that look into what the daemon would answer.
+var (
+	VerifyCall = Call[Verify, Verified]{Name: "verify"}
+	// ClassCall returns the values that stand in for those of the request.
+	ClassCall = Call[Class, Class]{Name: "class"}
+)
+
+// Verify asks the SA again for what is held, and with Fix drops what differs.
+type Verify struct {
+	Selection
+	Fix bool `json:"fix,omitempty"`
+}
+
+// Verified is the verdict on one entry, or on one row of a table.
+type Verified struct {
+	Port string `json:"port"`
+	proxy.Verified
+	Name string `json:"name,omitempty"` // of the destination; the command fills it in
+}
+
+// Held returns what was checked.
+func (v Verified) Held() Entry { return Entry{Port: v.Port, Entry: v.Entry, Name: v.Name} }
+
+// Failure is a lookup that got no path.
+type Failure struct {
+	Port string `json:"port"`
+	proxy.Failure
+	Name string `json:"name,omitempty"` // of the destination; the command fills it in
+}
+
+// Asked returns the query that failed.
+func (f Failure) Asked() Entry {
+	return Entry{Port: f.Port, Entry: proxy.Entry{Attr: mad.AttrPathRecord, Mask: f.Mask, Query: f.Query}, Name: f.Name}
+}
+
+// Class is the two fields of a path query by which the SA's QoS policy tells services apart.
+type Class struct {
+	Ports
+	ServiceID mad.ServiceID `json:"service_id"`
+	QoSClass  mad.QoSClass  `json:"qos_class"`
+}
