@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -73,19 +74,41 @@ func TestManualConfigurationsLoad(t *testing.T) {
 			t.Error(err)
 		} else if dead := cfg.Rules.Unreachable(); len(dead) > 0 {
 			t.Errorf("%v: %+v", s, dead)
+		} else if slips := cfg.Warnings(); len(slips) > 0 {
+			t.Errorf("%v: %+v", s, slips)
 		}
 	}
 }
 
-func TestManualGoSamplesComeFromExamples(t *testing.T) {
-	squeeze := func(s string) string { return strings.Join(strings.Fields(s), " ") }
-	samples, examples := manualSamples(t, "go"), ""
-	for _, text := range readFiles(t, "*/example*_test.go", "proxy/*/example*_test.go", "proxy/port/*/example*_test.go") {
-		examples += squeeze(text)
+// Each sample is a whole program, which is built as a reader would: in a module of its own.
+func TestManualGoSamplesRun(t *testing.T) {
+	samples, module := manualSamples(t, "go"), t.TempDir()
+	clone, _ := os.Getwd()
+	inModule := func(args ...string) string {
+		cmd := exec.Command("go", args...)
+		cmd.Dir, cmd.Env = module, append(os.Environ(), "GOPROXY=off", "GOWORK=off")
+		out, err := cmd.Output()
+		if failed, ok := errors.AsType[*exec.ExitError](err); ok {
+			t.Fatalf("go %q: %s", args, failed.Stderr)
+		}
+		return string(out)
 	}
+	write := func(name, text string) {
+		if err := os.WriteFile(filepath.Join(module, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	inModule("mod", "init", "example.org/lookup")
+	inModule("mod", "edit", "-replace", "github.com/saproxy/saproxy="+clone)
+	write("go.sum", readFiles(t, "go.sum")["go.sum"]) // which spares the network
 	for _, s := range samples {
-		if elided := strings.Contains(s.text, "\n...\n"); !elided && !strings.Contains(examples, squeeze(s.text)) {
-			t.Errorf("%v: no example_test.go has this code, so nothing compiles it", s)
+		write("main.go", s.text)
+		want := ""
+		for _, m := range regexp.MustCompile(`// Prints: (.*\n)`).FindAllStringSubmatch(s.text, -1) {
+			want += m[1]
+		}
+		if got := inModule("run", "-mod=mod", "."); got != want || want == "" {
+			t.Errorf("%v prints %q, and says that it prints %q", s, got, want)
 		}
 	}
 }
@@ -154,7 +177,7 @@ func resolve(args []string) (*cobra.Command, error) {
 // runsOnSim reports whether a command line ends by itself, and needs only a daemon on sim.
 func runsOnSim(cmd *cobra.Command, args []string) bool {
 	top := strings.Fields(cmd.CommandPath() + " help")[1]
-	if !slices.Contains([]string{"status", "cache", "flush", "preload", "reload", "query", "policy", "version", "completion", "help"}, top) {
+	if !slices.Contains([]string{"status", "cache", "verify", "flush", "preload", "reload", "query", "policy", "version", "completion", "help"}, top) {
 		return false
 	}
 	if top == "policy" { // needs its file
@@ -228,7 +251,7 @@ func TestManualCommandLines(t *testing.T) {
 			out, status := runInProcess(t.Context(), c.args...)
 			// Other pages show other fabrics, and figures that vary.
 			exact := s.file == "docs/api.md" || s.file == "docs/configuration.md"
-			if status != 0 && (exact || !strings.Contains(out, "no such record")) {
+			if status != 0 && (exact || !strings.Contains(out, "no such record") && !strings.Contains(out, "not an IPoIB neighbour")) {
 				t.Errorf("%v: saproxy %q: status %d: %s", s, c.args, status, out)
 			} else if diff := cmp.Diff(c.output, out); exact && c.output != "" && diff != "" {
 				t.Errorf("%v: saproxy %q prints something else:\n%s", s, c.args, diff)

@@ -1,6 +1,6 @@
 # Prometheus alert rules for saproxy. They take the scrape job to be named "saproxy".
-# A fault of the SA shows on every node at once, so those alerts count nodes
-# instead of firing once for each.
+# A fault of the SA shows on every node at once, so those alerts name up to 10 nodes,
+# and beyond that give way to one alert that counts them.
 groups:
   - name: saproxy
     rules:
@@ -13,12 +13,20 @@ groups:
           description: "Its clients ask the SA directly. See 'systemctl status saproxy' there."
 
       - alert: SaproxySASilent
-        expr: count by (job) (saproxy_sa_silent == 1) > 0
+        expr: count by (job) (saproxy_sa_silent == 1) > 10
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} ports get no answer from the SA"
           description: "Held paths are served until [cache] serve_stale runs out, and all other lookups fail. Check the SM."
+
+      - alert: SaproxySASilentOnNode
+        expr: saproxy_sa_silent == 1 and on (job) count by (job) (saproxy_sa_silent == 1) <= 10
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Port {{ $labels.port }} of {{ $labels.instance }} gets no answer from the SA"
+          description: "Run 'saproxy doctor' there, and check the SM."
 
       - alert: SaproxySASlow
         expr: histogram_quantile(0.99, sum by (job, le) (rate(saproxy_sa_latency_seconds_bucket[5m]))) > 0.5
@@ -28,13 +36,24 @@ groups:
           summary: "One SA query in 100 takes over {{ $value | humanizeDuration }}"
           description: "IPoIB gives up after 1 s. Look for nodes without saproxy, and consider 'saproxy preload' in the job prolog."
 
+      - record: instance:lost_sa_queries:rate5m
+        expr: sum by (job, instance) (rate(saproxy_queries_total{outcome=~"unanswered|shed"}[5m])) > 0
+
       - alert: SaproxyQueriesLost
-        expr: sum by (job) (rate(saproxy_queries_total{outcome=~"unanswered|shed"}[5m])) > 0
+        expr: count by (job) (instance:lost_sa_queries:rate5m) > 10
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Clients lose {{ $value | humanize }} queries a second"
+          summary: "Clients on {{ $value }} nodes lose queries"
           description: "The SA did not answer them, or the queue to it was full."
+
+      - alert: SaproxyQueriesLostOnNode
+        expr: instance:lost_sa_queries:rate5m and on (job) count by (job) (instance:lost_sa_queries:rate5m) <= 10
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients on {{ $labels.instance }} lose {{ $value | humanize }} queries a second"
+          description: "'saproxy status' there shows the last lookups that failed."
 
       - alert: SaproxyPortLost
         expr: saproxy_port_active == 0 and max_over_time(saproxy_port_active[1d]) == 1
@@ -45,7 +64,7 @@ groups:
           description: "It was active within the last day. Run 'saproxy doctor' there."
 
       - alert: SaproxyNotSubscribed
-        expr: saproxy_subscribed == 0 and saproxy_cache_entries + saproxy_replica_tables > 0
+        expr: saproxy_subscribed == 0 and saproxy_cache_entries + saproxy_replica_tables > 0 unless saproxy_master_vouched
         for: 15m
         labels: {severity: info}
         annotations:
@@ -59,3 +78,17 @@ groups:
         annotations:
           summary: "saproxy on {{ $labels.instance }} is degraded"
           description: "'saproxy status' there says how."
+
+      - alert: SaproxyVouchersForged
+        expr: increase(saproxy_master_vouchers_total{result="forged"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gets vouchers that its public key does not fit"
+          description: "The node works alone meanwhile. Compare [master] public_key there with the master's key."
+
+      - alert: SaproxyLogDropped
+        expr: increase(saproxy_log_dropped_total[1h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "saproxy on {{ $labels.instance }} drops lines of its log"
+          description: "Nothing reads its standard error. See 'systemctl status systemd-journald' there."

@@ -41,8 +41,11 @@ func workingStatus(t *testing.T) func() control.Status {
 		}
 	}
 	return func() control.Status {
-		return control.Status{Version: "v1", Ports: []control.PortStatus{
-			{Status: engine.Status(), WaysIn: []string{"agent"}},
+		working := engine.Status()
+		working.Master = &proxy.MasterStatus{Vouched: true, Forged: 3}
+		working.Rules = []proxy.RuleCount{{Rule: "rule 1", Count: 1}, {Rule: "rule 1", Count: 2}}
+		return control.Status{Version: "v1", ConfigDigest: "d", LogDropped: 7, Ports: []control.PortStatus{
+			{Status: working, WaysIn: []string{"agent"}},
 			{Status: proxy.Status{Name: "odd\"\n\xff:1", State: control.Unavailable, Degraded: []string{"gone"}}},
 		}}
 	}
@@ -81,6 +84,10 @@ func TestScrape(t *testing.T) {
 	for _, want := range []string{
 		`saproxy_queries_total{client="rdma_cm",outcome="hit",port="sim"} 2`,
 		`saproxy_queries_total{client="rdma_cm",outcome="miss",port="sim"} 1`,
+		`saproxy_config_info{digest="d"} 1`,
+		`saproxy_log_dropped_total 7`,
+		`saproxy_rule_queries_total{port="sim",rule="rule 1"} 3`,
+		`saproxy_master_vouchers_total{port="sim",result="forged"} 3`,
 		`saproxy_hits_total{port="sim"} 2`,
 		`saproxy_cache_entries{port="sim"} 1`,
 		`saproxy_port_active{port="sim"} 1`,

@@ -1,0 +1,63 @@
+//go:build rig
+
+package rigtest
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/saproxy/saproxy/mad"
+)
+
+// The commands are those of "X cannot reach Y" in docs/troubleshooting.md, in its order.
+func TestVerifyFindsAndMendsAStaleSL(t *testing.T) {
+	const lustrePort = 988
+	policy := func(sl mad.SL) string {
+		return fmt.Sprintf("qos-ulps\ndefault : 0\nany, service-id 0x010603dc : %d\nend-qos-ulps\n", sl)
+	}
+	for _, way := range []string{"netlink", "steered"} {
+		t.Run(way, func(t *testing.T) {
+			sm := newSubnet(t, smOptions{qos: policy(3)})
+			startIPoIB(t, peer)
+			d := startProxy(t, quiet+fmt.Sprintf("[steer]\nenabled = %v\n", way == "steered"))
+			settle := func() {
+				waitFor(t, "the port to be "+way, func() bool { return (local.smLID(t) == local.lid(t)) == (way == "steered") })
+				ping(t, peer)
+			}
+			wantSL := func(when string, want mad.SL) {
+				t.Helper()
+				if got := must(resolveRoute(t, peer, lustrePort))(t).SL; got != want {
+					t.Fatalf("%s rdma_cm gets SL %d, want %d: %+v", when, got, want, d.port(t, local))
+				}
+			}
+			saproxy := func(wantStatus int, line string, wants ...string) {
+				t.Helper()
+				out, status := try(t, append([]string{"saproxy"}, strings.Fields(line)...)...)
+				t.Logf("$ saproxy %s\n%s", line, out)
+				if status != wantStatus {
+					t.Errorf("saproxy %s: exit status %d, want %d", line, status, wantStatus)
+				}
+				contains(t, out, wants...)
+			}
+			settle()
+			wantSL("at first", 3)
+			writeFile(t, filepath.Join(sm.dir, "qos-policy.conf"), policy(5))
+			sm.heavySweep(t)
+			settle()
+			wantSL("after an edit that no notice tells of", 3)
+
+			ip := peer.ip().String()
+			saproxy(0, "status --check", "ok: ")
+			saproxy(1, "verify "+ip, peer.gid().String(), "fetched for rdma_cm", "sl: held 3, the SA says 5", "1 differs")
+			saproxy(0, "cache --names "+ip+"@o2ib", "rdma_cm", "SL 3")
+			saproxy(0, "query path --json --as rdma_cm --tcp-port 988 "+ip, `"sl": 3`)
+			saproxy(0, "query path --json --as rdma_cm --tcp-port 988 --direct "+ip, `"sl": 5`)
+			wantSL("after a verify without --fix", 3)
+			saproxy(1, "verify --fix", "1 dropped")
+			wantSL("after the fix", 5)
+			saproxy(0, "verify "+ip, "the SA agrees")
+		})
+	}
+}

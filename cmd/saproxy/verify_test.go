@@ -1,0 +1,22 @@
+package main
+
+import "testing"
+
+func TestVerifyCommand(t *testing.T) {
+	startSimDaemon(t, "[[rule]]\nname = 'lustre'\nmatch.tcp_port = 988\nsl = 1")
+	checkCommands(t, []commandCase{
+		{"verify", 0, []string{"nothing is held"}},
+		{"query path node3 --as rdma_cm --tcp-port 988", 0, nil},
+		{"query path fe80::99 --as srp", 1, nil},
+		{"verify node3", 0, []string{"the SA agrees"}},
+		{"verify fe80::99", 0, []string{"failed lookup: fe80::99", "for srp"}},
+		{"verify node3 --json", 0, []string{`"complete": true`, `"differing": []`, `"failed_lookups": []`}},
+		{"status", 0, []string{"rules     lustre 1", "failed    fe80::99", "warning ", "QoS"}},
+		{"cache node3", 0, []string{"lru     rdma_cm", "from fe80::200:0:10:1"}},
+		{"preload --only rdma_cm", 0, nil},
+		{"cache node9", 0, []string{"replica", "DLID 11"}},
+		{"cache --rows", 0, []string{"DLID 11", "DLID 12"}},
+		{"verify --port mlx5_0", 2, []string{`no port "mlx5_0"`}},
+		{"policy explain /dev/null --class", 1, []string{"no QoS classes"}},
+	})
+}
