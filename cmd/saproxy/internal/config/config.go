@@ -2,7 +2,6 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -10,15 +9,18 @@ import (
 	"os"
 	"strings"
 	"time"
-	"unicode/utf16"
 
 	"github.com/BurntSushi/toml"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/saproxy/saproxy/proxy"
 )
 
 // DefaultPath is where the packages put the file.
 const DefaultPath = "/etc/saproxy/saproxy.toml"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 const maxFileSize = 1 << 20
 
@@ -136,17 +138,7 @@ func decode(file string, text []byte, grammar func(*decoder) keys) error {
 // decodeText undoes what editors and web pages do: a BOM, UTF-16, line ends with CR, and
 // no-break spaces.
 func decodeText(b []byte) string {
-	if little := bytes.HasPrefix(b, []byte("\xff\xfe")); little || bytes.HasPrefix(b, []byte("\xfe\xff")) {
-		var units []uint16
-		for ; len(b) >= 2; b = b[2:] {
-			if little {
-				units = append(units, uint16(b[1])<<8|uint16(b[0]))
-			} else {
-				units = append(units, uint16(b[0])<<8|uint16(b[1]))
-			}
-		}
-		b = []byte(string(utf16.Decode(units)))
-	}
+	b, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), b) // which replaces what it cannot decode
 	return strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(b))
 }
 
