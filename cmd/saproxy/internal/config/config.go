@@ -19,8 +19,6 @@ import (
 
 // DefaultPath is where the packages put the file.
 const DefaultPath = "/etc/saproxy/saproxy.toml"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 const maxFileSize = 1 << 20
 
