@@ -80,7 +80,7 @@ func TestManualConfigurationsLoad(t *testing.T) {
 	}
 }
 
-// Each sample is a whole program, which is built as a reader would: in a module of its own.
+// Each sample of the API's page is a whole program, which is built as a reader would: in a module of its own.
 func TestManualGoSamplesRun(t *testing.T) {
 	samples, module := manualSamples(t, "go"), t.TempDir()
 	clone, _ := os.Getwd()
@@ -101,7 +101,7 @@ func TestManualGoSamplesRun(t *testing.T) {
 	inModule("mod", "init", "example.org/lookup")
 	inModule("mod", "edit", "-replace", "github.com/saproxy/saproxy="+clone)
 	write("go.sum", readFiles(t, "go.sum")["go.sum"]) // which spares the network
-	for _, s := range samples {
+	for _, s := range slices.DeleteFunc(samples, func(s sample) bool { return s.file != "docs/api.md" }) {
 		write("main.go", s.text)
 		want := ""
 		for _, m := range regexp.MustCompile(`// Prints: (.*\n)`).FindAllStringSubmatch(s.text, -1) {

@@ -34,7 +34,7 @@ func TestQueryCannotBypassTheCacheByDefault(t *testing.T) {
 
 // The masks are those that the kernel sends, which the rig's tests see.
 func TestQueryAsAClient(t *testing.T) {
-	startSimDaemon(t, "[[rule]]\nmatch = {client = 'rdma_cm', tcp_port = 988}\naction = 'deny'")
+	startSimDaemon(t, "[[rule]]\nmatch = {client = 'rdma_cm', tcp_port = 988}\naction = 'deny'\n[[rule]]\nmatch.client = 'ipoib'")
 	checkCommands(t, []commandCase{
 		{"query path 5 --as ipoib", 0, []string{"100 Gb/s"}},
 		{"cache", 0, []string{" 0x340c "}},

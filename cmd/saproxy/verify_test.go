@@ -11,7 +11,7 @@ func TestVerifyCommand(t *testing.T) {
 		{"verify node3", 0, []string{"the SA agrees"}},
 		{"verify fe80::99", 0, []string{"failed lookup: fe80::99", "for srp"}},
 		{"verify node3 --json", 0, []string{`"complete": true`, `"differing": []`, `"failed_lookups": []`}},
-		{"status", 0, []string{"rules     lustre 1", "failed    fe80::99", "warning ", "QoS"}},
+		{"status", 0, []string{"rules     lustre 1", "failed    fe80::99", `warning   rule "lustre" is idle`}},
 		{"cache node3", 0, []string{"lru     rdma_cm", "from fe80::200:0:10:1"}},
 		{"preload --only rdma_cm", 0, nil},
 		{"cache node9", 0, []string{"replica", "DLID 11"}},

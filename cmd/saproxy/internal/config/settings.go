@@ -32,6 +32,7 @@ func (c *Config) settings() []setting {
 		single("replica.mode", &e.Replica.Mode, oneOf(proxy.ReplicaAuto, proxy.ReplicaAlways, proxy.ReplicaOff)),
 		single("replica.sweep", &e.Replica.Sweep, duration(minPeriod, year)).reloadable(),
 		single("replica.unsubscribed_sweep", &e.Replica.UnsubscribedSweep, duration(minPeriod, year)).reloadable(),
+		single("replica.storage", &e.Replica.Storage, parseBool),
 
 		single("notices.heartbeat", &e.Notices.Heartbeat, duration(minPeriod, year)),
 		single("notices.reports", &e.Notices.Reports, parseBool),
@@ -48,7 +49,7 @@ func (c *Config) settings() []setting {
 
 		single("sa.timeout", &e.SA.Timeout, duration(time.Millisecond, time.Minute)),
 		single("sa.retries", &e.SA.Retries, between(0, 100)),
-		single("sa.window", &e.SA.Window, between(1, 4096)),
+		single("sa.window", &e.SA.Window, between(0, 4096)),
 		single("sa.queue", &e.SA.Queue, between(1, 1<<20)),
 		single("sa.key", &e.SAKey, parseSecret).secret(),
 

@@ -29,6 +29,16 @@ func (s RuleSet) Warnings() []Problem {
 	return byLine(found)
 }
 
+// SettingSL returns the names of the rules that set an SL, which they do only while the SA has QoS on.
+func (s RuleSet) SettingSL() (names []string) {
+	for i, r := range s.RuleList {
+		if r.SL != nil {
+			names = append(names, s.name(i))
+		}
+	}
+	return names
+}
+
 func (s RuleSet) name(i int) string { return cmp.Or(s.RuleList[i].Name, fmt.Sprint("rule ", i+1)) }
 
 // shortDecimal matches the numbers that would be another, valid P_Key in hex.

@@ -86,10 +86,12 @@ type daemon struct {
 	followers []*follower
 	latest    config.Config // in force since the last reload
 
-	mu           sync.RWMutex
-	slots        []slot
-	digest       mad.Digest // of latest
-	configStatus string     // what is wrong since the last reload
+	mu            sync.RWMutex
+	slots         []slot
+	digest        mad.Digest // of latest
+	slRules       []string   // the names of latest's rules that set an SL
+	masterSLRules []string   // and of the master's
+	configStatus  string     // what is wrong since the last reload
 }
 
 // Run serves until ctx ends. The configuration is what opts.Config gave.
@@ -103,7 +105,7 @@ func Run(ctx context.Context, opts Options, cfg config.Config) error {
 }
 
 func start(opts Options, cfg config.Config, m machine) (*daemon, error) {
-	d := &daemon{opts: opts, cfg: cfg, latest: cfg, digest: cfg.Digest(), machine: m, log: opts.Log, started: time.Now(), portFailed: make(chan struct{}, 1)}
+	d := &daemon{opts: opts, cfg: cfg, latest: cfg, digest: cfg.Digest(), slRules: cfg.SettingSL(), machine: m, log: opts.Log, started: time.Now(), portFailed: make(chan struct{}, 1)}
 	group, err := lookupGroup(cfg)
 	if err != nil {
 		return nil, err

@@ -57,6 +57,10 @@ func (p devicePort) Info() (port.Info, error) {
 	return p.Port.Info()
 }
 
+func (p devicePort) RegisterClass(c port.Class, h port.Handler, methods ...mad.Method) (port.Agent, error) {
+	return p.Port.(port.ClassPort).RegisterClass(c, h, methods...)
+}
+
 func (p devicePort) Close() error {
 	p.device.handles.Add(-1)
 	return p.Port.Close()

@@ -21,12 +21,18 @@ func (d *daemon) masterConfig(m config.Master) (*proxy.MasterConfig, error) {
 	if err != nil {
 		return nil, control.Errorf(control.Invalid, "master.public_key: %v", err)
 	}
-	return &proxy.MasterConfig{PublicKey: key, Addresses: m.Addresses, TTL: m.TTL, ParseRules: parseMasterRules, Describe: d.describe}, nil
+	return &proxy.MasterConfig{PublicKey: key, Addresses: m.Addresses, TTL: m.TTL, ParseRules: d.parseMasterRules, Describe: d.describe}, nil
 }
 
-func parseMasterRules(text string) (policy.Policy, error) {
+func (d *daemon) parseMasterRules(text string) (policy.Policy, error) {
 	set, err := config.ParseRules("the master's rules", []byte(text))
-	return set.Rules, err
+	if err != nil {
+		return nil, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.masterSLRules = set.SettingSL()
+	return set.Rules, nil
 }
 
 // describe returns this node's line in "fleet status". The engine that asks adds its own

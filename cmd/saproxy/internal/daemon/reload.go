@@ -80,7 +80,7 @@ func (d *daemon) reload() (control.Reloaded, error) {
 	d.latest = cfg
 	digest := cfg.Digest()
 	d.mu.Lock()
-	d.digest = digest
+	d.digest, d.slRules = digest, cfg.SettingSL()
 	d.mu.Unlock()
 	d.control.SetGroup(group)
 	for _, s := range d.slots {

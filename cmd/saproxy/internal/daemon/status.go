@@ -1,10 +1,13 @@
 package daemon
 
 import (
+	"fmt"
 	"os"
+	"slices"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy"
 )
 
@@ -14,13 +17,32 @@ func (d *daemon) status() control.Status {
 		Degraded: []string{}, Ports: []control.PortStatus{},
 	}
 	for _, s := range d.snapshot() {
-		status.Ports = append(status.Ports, s.status())
+		p := s.status()
+		p.Warnings = append(p.Warnings, d.idleRules(p)...)
+		status.Ports = append(status.Ports, p)
 	}
 	if len(status.Ports) == 0 {
 		status.Degraded = append(status.Degraded, noPorts)
 	}
 	d.addOwnStatus(&status)
 	return status
+}
+
+// idleRules warns of the rules whose SL the port does not set.
+func (d *daemon) idleRules(p control.PortStatus) []string {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	idle := d.slRules
+	if p.Master != nil && p.Master.Rules != (mad.Digest{}) {
+		idle = slices.Concat(idle, d.masterSLRules)
+	}
+	switch {
+	case p.QoS != "off" || len(idle) == 0:
+		return nil
+	case len(idle) == 1:
+		return []string{fmt.Sprintf("rule %q is idle: it sets an SL only while the SA has QoS on", idle[0])}
+	}
+	return []string{fmt.Sprintf("rule %q and %d more are idle: they set an SL only while the SA has QoS on", idle[0], len(idle)-1)}
 }
 
 // addOwnStatus adds what the daemon knows and its engines do not.
