@@ -157,7 +157,7 @@ func (s *server) listSubscriptions(req mad.Message, from port.Addr) mad.Message 
 // sendDue sends the notices whose time has come, and sets the timer for the next.
 func (s *server) sendDue() {
 	s.stopTimer()
-	for !s.closed {
+	for !s.closed && len(s.subscriptions) > 0 {
 		notice, wait, ok := s.recording.nextNotice(time.Now())
 		if !ok {
 			return

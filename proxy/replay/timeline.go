@@ -56,6 +56,10 @@ type timeline struct {
 	position, since time.Time // the clock showed position at since
 	subscribed      time.Time // the latest subscription; zero before the first
 	sent            time.Time // the latest notice
+
+	// The latest query of a client that had not subscribed, and when it came.
+	early   *script
+	earlyAt time.Time
 }
 
 func (l *timeline) addNotice(n mad.Notice, at time.Time) {
@@ -99,7 +103,13 @@ func (l *timeline) subscribe(now time.Time) {
 	if l.subscribed.IsZero() && l.since.IsZero() {
 		l.position, l.since = l.first, now
 	}
-	l.subscribed = now
+	// A daemon sends its first miss ahead of its subscription, and again after it.
+	if s := l.early; s != nil && now.Sub(l.earlyAt) < subscribing {
+		s.asked = false
+		s.turns[0].times++
+		l.stretches[s.turns[0].stretch].unasked++
+	}
+	l.subscribed, l.early = now, nil
 }
 
 func (l *timeline) clock(now time.Time) time.Time { return l.position.Add(now.Sub(l.since)) }
@@ -130,6 +140,9 @@ func (l *timeline) answer(s *script, fromSubscriber bool, now time.Time) mad.Mes
 		t.times--
 		if s.paces {
 			in.unasked--
+		}
+		if s.paces && !fromSubscriber {
+			l.early, l.earlyAt = s, now
 		}
 	}
 	return t.answer

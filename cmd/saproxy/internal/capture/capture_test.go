@@ -133,6 +133,10 @@ func TestBothSidesInBothFormats(t *testing.T) {
 	} {
 		var d disk
 		record(t, Options{Format: format, Filter: Filter{Attrs: []mad.Attr{mad.AttrPathRecord}}}, d.output, func(t *testing.T, r *rig) {
+			r.engine.SetTap(nil)
+			r.ask(policy.RDMACM, r.path(2)) // so that the engine is awake, and keeps the next answer
+			synctest.Wait()
+			r.engine.SetTap(r.tap)
 			r.ask(policy.IPoIB, r.path(1))
 			r.ask(policy.RDMACM, r.path(1))
 			r.stop()

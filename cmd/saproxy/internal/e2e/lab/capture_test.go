@@ -79,7 +79,9 @@ func TestCaptureAndReplay(t *testing.T) {
 		fields := must(exec.Command("tshark", "-n", "-r", file, "-Y", "infiniband.mad.method == 0x92 && infiniband.pathrecord.dgid == "+target.GID().String(),
 			"-T", "fields", "-e", "infiniband.lrh.slid", "-e", "infiniband.lrh.dlid", "-e", "infiniband.pathrecord.dlid").Output())(t)
 		answer := fmt.Sprintf("%d\t%d\t%#04x\n", proxyLID, askerLID, targetLID)
-		wantOutput(t, string(fields), 0, 0, fmt.Sprintf("%d\t%d\t%#04x\n", smLID, proxyLID, targetLID)+answer+answer)
+		// The daemon's first miss is fetched again once it has subscribed.
+		fetched := fmt.Sprintf("%d\t%d\t%#04x\n", smLID, proxyLID, targetLID)
+		wantOutput(t, string(fields), 0, 0, fetched+answer+fetched+answer)
 
 		out, _ := l.Saproxy(append([]string{"dump", "--summary", "--json", file}, only...)...)
 		var summary struct {

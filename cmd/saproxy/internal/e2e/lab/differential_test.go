@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
@@ -225,28 +227,30 @@ func compare(t *testing.T, b *bench, q *queries) {
 	}
 }
 
-// Only a table of three paths at most arrives whole under ibsim. The tenant partition's does.
+// Only a table of three paths at most arrives whole under ibsim. The tenant partition's does,
+// and as that is a small partition, only preload fetches it.
 func TestReplicaAnswersAsOpenSM(t *testing.T) {
 	t.Parallel()
 	const hosts, tenant = 24, 0x8020
 	members := []lab.Host{3, 6} // that the local host, a limited member, can reach
+	tenantFirst := strings.Replace(partitions, "tenant=0x0020,", "tenant=0x0020, indx0,", 1)
 	for name, sm := range map[string]lab.SMConfig{
-		"QoS off": {LMC: 2, Partitions: partitions},
-		"QoS on":  {LMC: 1, Partitions: partitions, QoSPolicy: qosPolicy},
+		"QoS off": {LMC: 2, Partitions: tenantFirst},
+		"QoS on":  {LMC: 1, Partitions: tenantFirst, QoSPolicy: qosPolicy},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			l := lab.New(t, hosts)
 			l.StartSM(sm)
-			b := newBench(t, l, proxy.DefaultConfig(), nil)
-			template := mad.PathRecord{
-				ServiceID: 0x01064e51, Reversible: true, NumbPath: 1, PKey: tenant, MTUSelector: mad.LessThan, MTU: 4,
-			}
-			for tables, mask := range []mad.Mask{ipoibMask, rdmaCMMask, mad.PathPKey | mad.PathMTUSelector | mad.PathMTU} {
-				for stranger := lab.Host(8); stranger < hosts; stranger++ {
-					ask(t, b.proxied, pathQuery(mad.Get, stranger, mask, template))
-				}
-				l.Await("the misses to bring a table", func() bool { return b.Status().Tables > tables })
+			template := mad.PathRecord{ServiceID: 0x01064e51, Reversible: true, NumbPath: 1, PKey: tenant}
+			cfg := proxy.DefaultConfig()
+			cfg.Policy = must(policy.NewRules(
+				policy.Rule{Match: policy.Match{Clients: []policy.Client{policy.IPoIB}}},
+				policy.Rule{Match: policy.Match{ServiceIDs: []policy.Range[mad.ServiceID]{{First: template.ServiceID, Last: template.ServiceID + 1}}}, EquivalentServiceIDs: true},
+			))(t)
+			b := newBench(t, l, cfg, nil)
+			for table, mask := range map[string]mad.Mask{"ipoib": ipoibMask | mad.PathTClass, "rdma_cm": rdmaCMMask} {
+				check(t, b.Preload(t.Context(), []string{table}, nil))
 				for _, h := range members {
 					request, before := pathQuery(mad.Get, h, mask, template), b.Status().Hits
 					got, want := ask(t, b.proxied, request), ask(t, b.direct, request)

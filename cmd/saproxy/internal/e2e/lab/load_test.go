@@ -80,6 +80,14 @@ func TestConcurrentLookupsCostOneQuery(t *testing.T) {
 	defer client.Close()
 	client.SetSA(port.Addr{LID: l.Info(local).LID, QP: port.GSIQP})
 
+	ask(t, b.proxied, rdmaCM(peer+1, 1))
+	l.Await("the proxy to wake", func() bool { return b.Status().Entries > 0 })
+	mu.Lock()
+	clear(arrived)
+	clear(asked)
+	mu.Unlock()
+
+	frozen := time.Now()
 	sm.Freeze() // so that all of them are there before any answer
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -97,7 +105,9 @@ func TestConcurrentLookupsCostOneQuery(t *testing.T) {
 	}
 	l.Await("the lookups to arrive", func() bool { return count(arrived) == lookups })
 	sm.Thaw()
-	if wg.Wait(); count(asked) != 1 {
-		t.Errorf("OpenSM got %d path queries", count(asked))
+	wg.Wait()
+	// A query that late arrivals share is repeated for them every quarter of a second.
+	if most := 1 + int(time.Since(frozen)/(250*time.Millisecond)); count(asked) > most {
+		t.Errorf("OpenSM got %d path queries, want %d at most", count(asked), most)
 	}
 }
