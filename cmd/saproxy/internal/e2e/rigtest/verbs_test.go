@@ -46,6 +46,7 @@ func TestVerbsClientsConnect(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			d := startProxy(t, quiet)
+			// An idle daemon does not keep its first answer, so another lookup wakes it.
 			waitFor(t, "the subscription", func() bool {
 				must(resolveRoute(t, local, 1))(t)
 				return d.port(t, local).Subscribed
@@ -53,7 +54,9 @@ func TestVerbsClientsConnect(t *testing.T) {
 			// saproxy leaves the ServiceID and QoSClass out while QoS is off.
 			const qos = mad.PathServiceID | mad.PathQoSClass
 			asked := func() int {
-				return len(pathQueries(t).where(func(p packet) bool { return p.mad.Mask()|qos == c.mask|qos }))
+				return len(pathQueries(t).where(func(p packet) bool {
+					return p.mad.Mask()|qos == c.mask|qos && must(mad.ParsePathRecord(p.mad.Data()))(t).DGID == peer.gid()
+				}))
 			}
 			wire(t)
 			c.connect(t)
