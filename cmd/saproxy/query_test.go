@@ -3,11 +3,24 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 )
+
+// wakeDaemon returns once the daemon keeps each answer as it comes, which it does not for its first.
+func wakeDaemon(t *testing.T) {
+	runInProcess(t.Context(), "query", "path", "17")
+	harness.Await(t, "a path to be held", func() bool {
+		out, _ := runInProcess(t.Context(), "cache", "17")
+		return strings.Contains(out, "DLID 17")
+	})
+}
 
 func TestQueryThroughTheDaemon(t *testing.T) {
 	startSimDaemon(t, "access.api_override = true\n[[rule]]\nmatch = {client = 'api', tclass = 9}\naction = 'deny'")
+	wakeDaemon(t)
 	checkCommands(t, []commandCase{
 		{"query path 5 --from cache", 1, []string{"paths to LID 5"}},
 		{"query path 5", 0, []string{"100 Gb/s"}},
@@ -35,6 +48,7 @@ func TestQueryCannotBypassTheCacheByDefault(t *testing.T) {
 // The masks are those that the kernel sends, which the rig's tests see.
 func TestQueryAsAClient(t *testing.T) {
 	startSimDaemon(t, "[[rule]]\nmatch = {client = 'rdma_cm', tcp_port = 988}\naction = 'deny'\n[[rule]]\nmatch.client = 'ipoib'")
+	wakeDaemon(t)
 	checkCommands(t, []commandCase{
 		{"query path 5 --as ipoib", 0, []string{"100 Gb/s"}},
 		{"cache", 0, []string{" 0x340c "}},
@@ -72,6 +86,7 @@ func TestQueryByMappedName(t *testing.T) {
 
 func TestCacheAndFlushTakeATarget(t *testing.T) {
 	startSimDaemon(t, "")
+	wakeDaemon(t)
 	checkCommands(t, []commandCase{
 		{"query path node3", 0, nil},
 		{"query path 6", 0, nil},

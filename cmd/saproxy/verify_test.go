@@ -4,8 +4,9 @@ import "testing"
 
 func TestVerifyCommand(t *testing.T) {
 	startSimDaemon(t, "[[rule]]\nname = 'lustre'\nmatch.tcp_port = 988\nsl = 1")
+	wakeDaemon(t)
 	checkCommands(t, []commandCase{
-		{"verify", 0, []string{"nothing is held"}},
+		{"verify node3", 0, []string{"nothing is held"}},
 		{"query path node3 --as rdma_cm --tcp-port 988", 0, nil},
 		{"query path fe80::99 --as srp", 1, nil},
 		{"verify node3", 0, []string{"the SA agrees"}},

@@ -16,8 +16,8 @@ import (
 func TestFlushTakesOnlyWhatItNames(t *testing.T) {
 	f := newFixture(t, "a:1", "b:1").mustStart()
 	for _, to := range []int{5, 6, 7} {
-		f.lookUp("a:1", 0, to)
-		f.lookUp("b:1", 1, to)
+		f.hold("a:1", 0, to)
+		f.hold("b:1", 1, to)
 	}
 	for _, c := range []struct {
 		req  control.Selection

@@ -178,6 +178,16 @@ func (f *fixture) lookUp(name string, from, to int) mad.Status {
 	return response.Status()
 }
 
+// hold looks a path up, and waits until it is held. An engine that sleeps keeps its first answer
+// only a moment later.
+func (f *fixture) hold(name string, from, to int) {
+	f.t.Helper()
+	f.lookUp(name, from, to)
+	f.await("the path is held", func() bool {
+		return len(f.engine(name).Rows(proxy.Selection{GIDs: []mad.GID{f.fabric.GID(to)}})) > 0
+	})
+}
+
 func (f *fixture) await(what string, done func() bool) {
 	f.t.Helper()
 	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(5 * time.Millisecond) {

@@ -16,6 +16,7 @@ const denyAll = "[[rule]]\nname = \"no\"\naction = \"deny\"\n"
 
 func TestReloadIsAllOrNothing(t *testing.T) {
 	f := newFixture(t, "a:1").mustStart()
+	f.hold("a:1", 0, 5)
 	reload := func(text string) (control.Reloaded, error) {
 		f.configure(text)
 		return control.ReloadCall.Do(t.Context(), f.client, control.None{})

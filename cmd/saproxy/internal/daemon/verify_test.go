@@ -29,13 +29,13 @@ func TestVerify(t *testing.T) {
 		}
 	}
 	expect(control.Verify{}, "nothing is held")
-	f.lookUp("", 0, 5)
-	f.lookUp("", 0, 6)
+	f.hold("a:1", 0, 5)
+	f.hold("a:1", 0, 6)
 	f.fabric.SetLink(sim.Link{MTU: 3}, 5)
 	expect(control.Verify{Selection: control.Selection{GIDs: []mad.GID{f.fabric.GID(6)}}}, "checked 1 entry: the SA agrees")
 	expect(control.Verify{}, f.fabric.GID(5).String(), "fetched for api", "mtu: held 4096, the SA says 1024", "checked 2 entries: 1 differs; run it again with --fix")
 	expect(control.Verify{Fix: true}, "1 differs, 1 dropped")
-	f.lookUp("", 0, 5)
+	f.hold("a:1", 0, 5)
 	expect(control.Verify{}, "the SA agrees")
 }
 
@@ -49,7 +49,7 @@ func TestReloadAppliesTTLsAndMaster(t *testing.T) {
 		}
 		return err
 	}
-	f.lookUp("", 0, 5)
+	f.hold("a:1", 0, 5)
 	digest := f.status().ConfigDigest
 	if err := reload("cache.ttl = '1d'"); err != nil || f.status().ConfigDigest == digest {
 		t.Fatalf("the digest is still %s; %v", digest, err)

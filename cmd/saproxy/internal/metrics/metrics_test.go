@@ -16,6 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
@@ -39,6 +40,7 @@ func workingStatus(t *testing.T) func() control.Status {
 		if _, err := engine.Ask(t.Context(), policy.RDMACM, req); err != nil {
 			t.Fatal(err)
 		}
+		harness.Await(t, "the path to be held", func() bool { return len(engine.Entries()) > 0 })
 	}
 	return func() control.Status {
 		working := engine.Status()

@@ -6,8 +6,11 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
-	"github.com/saproxy/saproxy/policy"
 )
+
+const beyondReach = `Neither --fix nor a flush reaches a client that already has the path. A connection keeps it until
+it reconnects, and IPoIB until the next port event, or until its interface goes down and up.
+`
 
 // Verdict is the result of "saproxy verify".
 type Verdict struct {
@@ -41,7 +44,7 @@ func (v Verdict) Text(now time.Time) string {
 	for _, f := range v.Failures {
 		fmt.Fprintf(&b, "%s  failed lookup: %s\n", Text(f.Port), failure(f, now))
 	}
-	fixed, ipoib := 0, false
+	fixed := 0
 	for _, d := range v.Differing {
 		held := d.Held()
 		fmt.Fprintf(&b, "%s  %s: %s\n", Text(d.Port), question(held), provenance(held))
@@ -51,7 +54,6 @@ func (v Verdict) Text(now time.Time) string {
 		if d.Fixed {
 			fixed++
 		}
-		ipoib = ipoib || held.Client == policy.IPoIB
 	}
 	if len(v.Unchecked) > 0 {
 		fmt.Fprintf(&b, "%s could not be checked: %s\n", Plural(len(v.Unchecked), "entry", "entries"), Text(v.Unchecked[0].Error))
@@ -70,10 +72,7 @@ func (v Verdict) Text(now time.Time) string {
 		fmt.Fprintf(&b, "%s: the SA agrees\n", checked)
 	}
 	if len(v.Differing) > 0 {
-		fmt.Fprintln(&b, "Dropping an entry does not reach a client that has the path: a connection keeps it until it reconnects.")
-	}
-	if ipoib {
-		fmt.Fprintln(&b, "IPoIB keeps its path until the next port event: take its interface down and up.")
+		b.WriteString(beyondReach)
 	}
 	return b.String()
 }

@@ -23,7 +23,9 @@ func TestVerifyFindsAndMendsAStaleSL(t *testing.T) {
 			startIPoIB(t, peer)
 			d := startProxy(t, quiet+fmt.Sprintf("[steer]\nenabled = %v\n", way == "steered"))
 			settle := func() {
-				waitFor(t, "the port to be "+way, func() bool { return (local.smLID(t) == local.lid(t)) == (way == "steered") })
+				waitFor(t, "the port to be "+way, func() bool {
+					return (local.smLID(t) == local.lid(t)) == (way == "steered") && len(d.port(t, local).Degraded) == 0
+				})
 				ping(t, peer)
 			}
 			wantSL := func(when string, want mad.SL) {
@@ -43,17 +45,19 @@ func TestVerifyFindsAndMendsAStaleSL(t *testing.T) {
 			}
 			settle()
 			wantSL("at first", 3)
+			waitFor(t, "the path to be held", func() bool { return strings.Contains(run(t, "saproxy", "cache"), "rdma_cm") })
 			writeFile(t, filepath.Join(sm.dir, "qos-policy.conf"), policy(5))
 			sm.heavySweep(t)
 			settle()
 			wantSL("after an edit that no notice tells of", 3)
 
 			ip := peer.ip().String()
+			asLustre := "query path " + ip + " --as rdma_cm --tcp-port 988 --port " + local.port()
 			saproxy(0, "status --check", "ok: ")
 			saproxy(1, "verify "+ip, peer.gid().String(), "fetched for rdma_cm", "sl: held 3, the SA says 5", "1 differs")
 			saproxy(0, "cache --names "+ip+"@o2ib", "rdma_cm", "SL 3")
-			saproxy(0, "query path --json --as rdma_cm --tcp-port 988 "+ip, `"sl": 3`)
-			saproxy(0, "query path --json --as rdma_cm --tcp-port 988 --direct "+ip, `"sl": 5`)
+			saproxy(0, asLustre, "0xffff  3 ")
+			saproxy(0, asLustre+" --direct", "0xffff  5 ")
 			wantSL("after a verify without --fix", 3)
 			saproxy(1, "verify --fix", "1 dropped")
 			wantSL("after the fix", 5)
