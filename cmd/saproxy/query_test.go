@@ -3,9 +3,9 @@ package main
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 )
 
@@ -13,8 +13,8 @@ import (
 func wakeDaemon(t *testing.T) {
 	runInProcess(t.Context(), "query", "path", "17")
 	harness.Await(t, "a path to be held", func() bool {
-		out, _ := runInProcess(t.Context(), "cache", "17")
-		return strings.Contains(out, "DLID 17")
+		status, err := control.Client{}.Status(t.Context())
+		return err == nil && status.Ports[0].Subscribed && status.Ports[0].QoS == "off" && status.Ports[0].Entries > 0
 	})
 }
 

@@ -184,7 +184,8 @@ func (f *fixture) hold(name string, from, to int) {
 	f.t.Helper()
 	f.lookUp(name, from, to)
 	f.await("the path is held", func() bool {
-		return len(f.engine(name).Rows(proxy.Selection{GIDs: []mad.GID{f.fabric.GID(to)}})) > 0
+		s := f.engine(name).Status()
+		return s.Subscribed && s.QoS == "off" && len(f.engine(name).Rows(proxy.Selection{GIDs: []mad.GID{f.fabric.GID(to)}})) > 0
 	})
 }
 

@@ -40,7 +40,10 @@ func workingStatus(t *testing.T) func() control.Status {
 		if _, err := engine.Ask(t.Context(), policy.RDMACM, req); err != nil {
 			t.Fatal(err)
 		}
-		harness.Await(t, "the path to be held", func() bool { return len(engine.Entries()) > 0 })
+		harness.Await(t, "the path to be held", func() bool {
+			s := engine.Status()
+			return s.Subscribed && s.QoS == "off" && s.Entries > 0
+		})
 	}
 	return func() control.Status {
 		working := engine.Status()

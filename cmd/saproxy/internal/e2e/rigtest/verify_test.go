@@ -45,7 +45,10 @@ func TestVerifyFindsAndMendsAStaleSL(t *testing.T) {
 			}
 			settle()
 			wantSL("at first", 3)
-			waitFor(t, "the path to be held", func() bool { return strings.Contains(run(t, "saproxy", "cache"), "rdma_cm") })
+			waitFor(t, "the path to be held", func() bool {
+				s := d.port(t, local)
+				return s.Subscribed && s.QoS == "on" && strings.Contains(run(t, "saproxy", "cache"), "rdma_cm")
+			})
 			writeFile(t, filepath.Join(sm.dir, "qos-policy.conf"), policy(5))
 			sm.heavySweep(t)
 			settle()
