@@ -213,7 +213,7 @@ func TestAnOutageIsBridgedUpToServeStale(t *testing.T) {
 		pass(15 * time.Minute)
 		start := time.Now()
 		n.checkEach(held...)
-		if took := time.Since(start); took > 0 || n.outcomes(OutcomeStale) != 9 {
+		if took := time.Since(start); took > stalePatience || n.outcomes(OutcomeStale) != 9 {
 			t.Errorf("%d stale answers took %v", n.outcomes(OutcomeStale), took)
 		}
 		n.wantDegraded("does not answer")

@@ -2,6 +2,8 @@ package proxy
 
 import (
 	"bytes"
+	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -26,11 +28,13 @@ type misses struct {
 	e         *Engine
 	sa        loop.SA
 	flights   map[cache.Key]*flight // the latest for each key
+	started   uint64
 	nextProbe loop.Time
 }
 
 // flight is a query on its way to the SA, for all who want that key meanwhile.
 type flight struct {
+	number   uint64 // in the order of starting
 	question store.Question
 	stamp    cache.Stamp
 	retries  bool // of the proxy's own
@@ -143,7 +147,8 @@ func (m *misses) countTowardsTable(question *store.Question, action policy.Actio
 // answerWaiters lets a table that has just come answer whatever still waits for the SA.
 func (m *misses) answerWaiters() {
 	e := m.e
-	for key, f := range m.flights {
+	// The latest first: they are still queued, and would be sent as the earlier ones make room.
+	for _, f := range slices.SortedFunc(maps.Values(m.flights), func(a, b *flight) int { return cmp.Compare(b.number, a.number) }) {
 		if len(f.waiters) == 0 {
 			continue
 		}
@@ -151,7 +156,7 @@ func (m *misses) answerWaiters() {
 		if len(f.waiters) == 0 {
 			f.call.Cancel()
 			f.overdue.Stop()
-			delete(m.flights, key)
+			delete(m.flights, f.question.Key)
 		}
 	}
 }
@@ -200,7 +205,8 @@ func (m *misses) startQuery(question store.Question, o sa.Options) *flight {
 	if former := m.flights[key]; former != nil {
 		former.keep = false // its answer must not replace a newer one
 	}
-	f := &flight{question: question, stamp: e.store.Stamp(e.loop.Now()), retries: o.Retries >= 0}
+	m.started++
+	f := &flight{number: m.started, question: question, stamp: e.store.Stamp(e.loop.Now()), retries: o.Retries >= 0}
 	m.flights[key] = f
 	if key.HasEnds() { // a healthy SA may ignore a table, or a NodeRecord
 		e.loop.After(&f.overdue, fabric.SlowAnswer, func() { e.fabric.Overdue(f.stamp.At) })
@@ -255,7 +261,7 @@ func (m *misses) learn(f *flight, v *store.Verdict) {
 	if v.Mismatch != nil {
 		e.fabric.Mismatch(v.Mismatch)
 	} else if v.Compared {
-		e.fabric.ComparedSL(!v.OtherSL)
+		e.fabric.Confirmed(!v.OtherSL)
 	}
 	if !v.Answer.Negative() {
 		e.fabric.Budget.Saw(v.Answer.Path(v.Answer.Len()-1).DLID, e.fabric.View().Port.LMC)

@@ -23,7 +23,8 @@ type auditor struct {
 
 	justMade      bool // the subscriptions were missing and have been made again, so they must be listed
 	putOff        int
-	skip, skipped int // heartbeats
+	pathGiven     loop.Time // when the SA last gave a held path again
+	skip, skipped int       // heartbeats
 }
 
 // beat audits or renews the subscriptions.
@@ -47,7 +48,7 @@ func (a *auditor) audit() {
 	a.justMade, a.skipped = false, 0
 	m.sa.Ask(&a.query, req, sa.Options{Lane: loop.LaneControl}, func(r sa.Reply, err error) {
 		if err != nil { // no sign of an outage: an SA ignores what it dislikes
-			a.failed("does not answer queries for them")
+			a.failed("does not answer queries for them", sent)
 			return
 		}
 		m.Heard(sent, nil)
@@ -57,15 +58,15 @@ func (a *auditor) audit() {
 			a.putOff, a.skip = 0, 0
 			a.setBlind("")
 		case finding == subs.Missing && (justMade || a.blind != ""):
-			a.failed("accepts them but lists none")
+			a.failed("accepts them but lists none", sent)
 		case finding == subs.Missing:
 			m.log.Info("the SM restarted or changed, and has lost the subscriptions")
 			m.startOver(store.CauseSMRestart)
 			a.justMade = true
-		case (status&mad.StatusBusy != 0 || status == mad.StatusNoResources) && a.putOff < maxPutOffAudits:
+		case isPassing(status) && a.putOff < maxPutOffAudits:
 			a.putOff++
 		default:
-			a.failed("refuses queries for them with status " + status.String())
+			a.failed("refuses queries for them with status "+status.String(), sent)
 		}
 	})
 }
@@ -77,15 +78,25 @@ func (a *auditor) resubscribed() {
 	}
 }
 
-func (a *auditor) failed(why string) {
-	if !a.m.Silent() {
-		a.skip = min(2*a.skip+1, maxSkippedAudits)
-		a.renew(why)
-	}
+// isPassing reports whether a status only says that the SA is too busy.
+func isPassing(status mad.Status) bool {
+	return status&mad.StatusBusy != 0 || status == mad.StatusNoResources
 }
 
-// renew makes the subscriptions again. Only an SA that accepts that is known to hide them:
-// one that is down or refuses everything has not changed what is held.
+// failed handles an audit, sent at the given time, that showed nothing.
+func (a *auditor) failed(why string, sent loop.Time) {
+	if a.m.Silent() {
+		return
+	}
+	a.skip = min(2*a.skip+1, maxSkippedAudits)
+	if a.pathGiven >= sent {
+		a.setBlind(why)
+	}
+	a.renew(why)
+}
+
+// renew makes the subscriptions again. The auditor goes blind only if the SA is at work:
+// one that is down or too busy for anything has not changed what is held.
 func (a *auditor) renew(why string) {
 	m, sent := a.m, a.m.loop.Now()
 	for _, req := range m.subs.Renewals() {
@@ -94,7 +105,7 @@ func (a *auditor) renew(why string) {
 				return
 			}
 			m.Heard(sent, nil)
-			if r.Message.Status() == mad.StatusOK {
+			if !isPassing(r.Message.Status()) {
 				a.setBlind(why)
 			}
 		})

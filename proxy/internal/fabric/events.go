@@ -97,8 +97,11 @@ func (m *Monitor) Suspect(mismatch *store.Mismatch) {
 	}
 }
 
-// ComparedSL tells whether a path that was fetched again had the same SL as before.
-func (m *Monitor) ComparedSL(same bool) { m.sls.compared(same) }
+// Confirmed tells that the SA gave a held path again, and whether with the same SL.
+func (m *Monitor) Confirmed(sameSL bool) {
+	m.audit.pathGiven = m.loop.Now()
+	m.sls.compared(sameSL)
+}
 
 // Heard notes how a query sent at the given time ended. One that failed must be of a kind
 // that a healthy SA always answers, and must have been retried.

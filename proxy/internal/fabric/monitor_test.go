@@ -1,0 +1,151 @@
+package fabric
+
+import (
+	"log/slog"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/internal/loop"
+	"github.com/saproxy/saproxy/proxy/internal/store"
+	"github.com/saproxy/saproxy/proxy/internal/subs"
+	"github.com/saproxy/saproxy/proxy/internal/voucher"
+	"github.com/saproxy/saproxy/proxy/port/sim"
+	"github.com/saproxy/saproxy/proxy/sa"
+)
+
+// recorder is an engine that always holds something, and notes what it is told.
+type recorder struct {
+	view     store.View
+	changes  []store.Kind
+	rechecks int
+}
+
+func (r *recorder) SetView(v store.View)       { r.view = v }
+func (r *recorder) Invalidate(c store.Change)  { r.changes = append(r.changes, c.Kind) }
+func (r *recorder) Recheck(int)                { r.rechecks++ }
+func (r *recorder) Tidy() (holding, busy bool) { return true, false }
+func (r *recorder) TTL() time.Duration         { return 10 * time.Minute }
+func (r *recorder) Woke()                      {}
+func (r *recorder) NeedReports(bool)           {}
+func (r *recorder) IsAgent() bool              { return true }
+func (r *recorder) TTLs() store.TTLs {
+	return store.TTLs{Long: 10 * time.Minute, Short: time.Minute, ServeStale: 10 * time.Minute}
+}
+
+type fixture struct {
+	*Monitor
+	*sim.Fabric
+	told *recorder
+	t    *testing.T
+}
+
+func withMonitor(t *testing.T, fabric sim.Config, test func(*testing.T, *fixture)) {
+	synctest.Test(t, func(t *testing.T) {
+		f := &fixture{Fabric: sim.New(fabric), told: &recorder{}, t: t}
+		defer f.Fabric.Close()
+		p, l := f.Fabric.Port(0), loop.New()
+		client, err := sa.New(p, sa.DefaultConfig())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer client.Close()
+		manager := subs.New(subs.Config{SA: client, Changed: func() { l.Do(f.FollowSubscriptions) }})
+		f.Monitor = New(Config{Heartbeat: 10 * time.Second}, f.told, p, loop.SA{Loop: l, Client: client}, manager, loop.NewLog(slog.New(slog.DiscardHandler)))
+		manager.Enable(true)
+		defer manager.Enable(false)
+		defer l.Do(l.Close)
+		f.Monitor.Port.Read()
+		test(t, f)
+	})
+}
+
+// step runs do under the lock, lets time pass, and checks the changes and the guard since.
+func (f *fixture) step(do func(), wait time.Duration, guard store.Guard, changes ...store.Kind) {
+	f.t.Helper()
+	f.loop.Do(do)
+	time.Sleep(wait)
+	synctest.Wait()
+	f.loop.Do(func() {
+		if f.told.view.Guard != guard || !slices.Equal(f.told.changes, changes) {
+			f.t.Errorf("guard %d after changes %v, want %d after %v", f.told.view.Guard, f.told.changes, guard, changes)
+		}
+		f.told.changes = nil
+	})
+}
+
+func nothing() {}
+
+func TestAloneItSubscribesAndNoticesARestart(t *testing.T) {
+	withMonitor(t, sim.Config{}, func(t *testing.T, f *fixture) {
+		f.step(nothing, time.Hour, store.NoGuard)
+		f.step(func() { f.Wake(false) }, time.Minute, store.Notices, store.Everything, store.Everything) // subscribed, and QoS is off
+		f.RestartSM(false)
+		f.step(nothing, 13*time.Second, store.Notices, store.Everything, store.Everything, store.Everything)
+		f.step(f.Sleep, 0, store.NoGuard, store.Everything)
+		if n := f.Stats().Subscriptions; n != 0 {
+			t.Errorf("asleep, it has %d subscriptions", n)
+		}
+	})
+}
+
+func TestAMasterStandsInForTheSubscriptionAndTheHeartbeat(t *testing.T) {
+	withMonitor(t, sim.Config{}, func(t *testing.T, f *fixture) {
+		master, renewals := f.Master(), 0
+		classes, _ := mad.NewClasses(nil, nil)
+		vouch := func(word voucher.Voucher) func() {
+			return func() {
+				word.Asked, word.QoSKnown, word.QoS, word.FullCoverage, word.Classes = time.Now(), true, true, true, classes
+				master.Take(&word)
+			}
+		}
+		wantUse := func(want bool, wantRenewals int) func() {
+			return func() {
+				if got := master.Use(f.loop.Now()); got != want || renewals != wantRenewals {
+					t.Errorf("may serve: %v, after %d renewals", got, renewals)
+				}
+			}
+		}
+		f.step(func() { master.Configure(func() { renewals++ }) }, 0, store.NoGuard)
+		f.step(wantUse(false, 1), 0, store.NoGuard)
+		f.step(vouch(voucher.Voucher{Restarted: true}), 0, store.FullCover, store.Doubted, store.Everything)
+		f.step(func() { f.Wake(true) }, voucher.RenewAfter-1, store.FullCover)
+		f.step(wantUse(true, 1), 1, store.FullCover)
+		f.step(wantUse(true, 2), voucher.Life-voucher.RenewAfter, store.FullCover)
+		f.step(wantUse(false, 3), time.Hour, store.FullCover)
+		if n := f.Stats().Transactions(); n != 0 || f.told.rechecks != 0 {
+			t.Errorf("%d queries and %d rechecks under a master", n, f.told.rechecks)
+		}
+		f.step(vouch(voucher.Voucher{Changed: true, GUIDs: []mad.GUID{7}}), 0, store.FullCover, store.LIDs, store.PortArrived)
+
+		f.SetQoS(true)
+		f.step(func() { master.Take(nil) }, time.Second, store.Notices, store.Lapsed, store.Unguarded)
+		f.step(wantUse(true, 4), time.Minute, store.Notices)
+		if f.told.view.Classes != nil {
+			t.Error("the classes outlive the master")
+		}
+		f.step(vouch(voucher.Voucher{Recheck: true}), time.Second, store.FullCover, store.Resumed)
+		if n := f.Stats().Subscriptions; n != 0 {
+			t.Errorf("%d subscriptions once the master is back", n)
+		}
+	})
+}
+
+func TestTheFabricIsSizedToWithinHalf(t *testing.T) {
+	for _, nodes := range []int{20, 600, 5000} {
+		withMonitor(t, sim.Config{Nodes: nodes}, func(t *testing.T, f *fixture) {
+			f.SetLID(1, 40000)
+			f.step(func() {
+				f.Budget = Budget{}
+				f.Budget.Saw(40000, 0)
+				f.Budget.Saw(12, 0)
+				f.Size.Measure(firstRung, nothing)
+			}, time.Second, store.NoGuard)
+			if ports, cost := f.Budget.Ports(), f.Stats().Transactions(); ports < nodes/2 || ports > nodes || cost > 6 {
+				t.Errorf("%d nodes are taken for %d, by %d queries", nodes, ports, cost)
+			}
+		})
+	}
+}
