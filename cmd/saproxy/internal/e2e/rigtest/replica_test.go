@@ -91,6 +91,17 @@ qos-level-name: blue
 end-qos-match-rule
 end-qos-match-rules`, node(5).guid(), node(12).guid())
 
+// replicaConfig lets IPoIB use the tables too. The LRU, which answers before them, holds next to nothing.
+const replicaConfig = `
+[cache]
+entries = 1
+[notices]
+heartbeat = "1h"
+[[rule]]
+match = { client = "ipoib" }
+action = "cache"
+`
+
 // comparison asks the same of OpenSM and of the daemon, from the local port.
 type comparison struct {
 	*asker
@@ -111,7 +122,7 @@ func newComparison(t *testing.T) *comparison {
 	if len(c.ports) != numNodes+1 {
 		t.Fatalf("the SA lists %d ports", len(c.ports))
 	}
-	c.daemon = startProxy(t, "[notices]\nheartbeat = \"1h\"\n[[rule]]\nmatch = { client = \"ipoib\" }\naction = \"cache\"")
+	c.daemon = startProxy(t, replicaConfig)
 	return c
 }
 
@@ -195,7 +206,7 @@ func TestReplicaEqualsOpenSM(t *testing.T) {
 	}
 }
 
-// onDemand has each third of the ports answered by the tables that misses for the rest brought.
+// onDemand has every port answered by the tables that misses brought.
 func (c *comparison) onDemand(t *testing.T, qos bool) {
 	t.Log("tables on demand")
 	shapes := []pathShape{
@@ -208,14 +219,13 @@ func (c *comparison) onDemand(t *testing.T, qos bool) {
 		{byGID | mad.PathMTUSelector | mad.PathMTU, mad.PathRecord{MTUSelector: mad.LessThan, MTU: 4}},
 	}
 	levels := map[mad.SL]bool{}
-	for third := range slices.Chunk(c.ports, (len(c.ports)+2)/3) {
-		run(t, "saproxy", "flush")
-		rest := slices.DeleteFunc(slices.Clone(c.ports), func(n mad.NodeRecord) bool { return slices.Contains(third, n) })
-		c.equal(t, c.paths(shapes, rest))
-		waitFor(t, "a table of each shape", func() bool { return c.daemon.port(t, local).Tables == len(shapes) })
-		for _, answer := range c.fromReplica(t, c.paths(shapes, third)) {
-			levels[must(mad.ParsePathRecord(answer.Data()))(t).SL] = true
-		}
+	waitFor(t, "a table of each shape", func() bool {
+		c.equal(t, c.paths(shapes, c.ports))
+		return c.daemon.port(t, local).Tables == len(shapes)
+	})
+	c.equal(t, c.paths([]pathShape{{mask: byGID | mad.PathSL}}, c.ports[:1])) // takes the LRU's place
+	for _, answer := range c.fromReplica(t, c.paths(shapes, c.ports)) {
+		levels[must(mad.ParsePathRecord(answer.Data()))(t).SL] = true
 	}
 	if !levels[0] || levels[2] != qos || levels[3] != qos || levels[5] != qos {
 		t.Errorf("the paths have the SLs %v, so OpenSM did not take its files", levels)
