@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/internal/cache"
 	"github.com/saproxy/saproxy/proxy/internal/fabric"
@@ -108,6 +110,7 @@ func (e *Engine) wire() {
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.SetPolicy(cfg.Policy)
 	e.front.e, e.reports.e, e.master.e = e, e, e
+	e.reports.turn = semaphore.NewWeighted(1)
 	e.storage = e.newStorage()
 	e.subs = subs.New(subs.Config{
 		SA: e.sa, Lane: loop.LaneControl, Send: e.front.sendReport, All: cfg.Notices.SubscribeAll,

@@ -27,7 +27,7 @@ const (
 type Predictor struct {
 	cfg           Config
 	start         time.Time
-	view          store.View
+	qos           store.QoSMode
 	budget        fabric.Budget
 	ports         *simplelru.LRU[string, *predictedPort]
 	queries, hits uint64
@@ -49,7 +49,7 @@ type openQuestion struct {
 func NewPredictor(cfg Config) *Predictor {
 	cfg.Cache.Entries = max(1, cfg.Cache.Entries)
 	ports, _ := simplelru.NewLRU[string, *predictedPort](maxPredictedPorts, nil)
-	return &Predictor{cfg: cfg, view: store.View{QoS: store.QoSOff, Guard: store.Notices, Descriptions: true}, ports: ports}
+	return &Predictor{cfg: cfg, qos: store.QoSOff, ports: ports}
 }
 
 // Result returns how many requests were seen, and how many would not have reached the SA.
@@ -84,6 +84,10 @@ func (p *Predictor) Observe(at time.Time, portName string, client policy.Client,
 	}
 }
 
+func (p *Predictor) view() store.View {
+	return store.View{QoS: p.qos, Guard: store.Notices, Descriptions: true}
+}
+
 func (p *Predictor) port(name string) *predictedPort {
 	pp, ok := p.ports.Get(name)
 	if !ok {
@@ -91,7 +95,7 @@ func (p *Predictor) port(name string) *predictedPort {
 		pp.open, _ = simplelru.NewLRU[uint32, openQuestion](maxPredictedOpen, nil)
 		p.ports.Add(name, pp)
 	}
-	pp.store.SetView(p.view)
+	pp.store.SetView(p.view())
 	return pp
 }
 
@@ -156,7 +160,7 @@ func (p *Predictor) tableAnswers(pp *predictedPort, key *cache.Key, rule time.Du
 
 func (p *Predictor) response(pp *predictedPort, resp mad.Message) {
 	if resp.Attr() == mad.AttrClassPortInfo {
-		p.view.QoS = cmp.Or(fabric.QoSModeOf(resp), p.view.QoS)
+		p.qos = cmp.Or(fabric.QoSModeOf(resp), p.qos)
 	}
 	open, ok := pp.open.Peek(uint32(resp.TID()))
 	if !ok || resp.Attr() != open.Request().Attr() {
@@ -164,7 +168,7 @@ func (p *Predictor) response(pp *predictedPort, resp mad.Message) {
 	}
 	pp.open.Remove(uint32(resp.TID()))
 	// A recording does not say which port is the local one, so the query's source is taken for it.
-	view, source := p.view, open.Key.Path()
+	view, source := p.view(), open.Key.Path()
 	view.Port.GID, view.Port.LID = source.SGID, source.SLID
 	pp.store.SetView(view)
 	v := pp.store.Judge(&open.Question, open.stamp, resp, false)

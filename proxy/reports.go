@@ -1,9 +1,12 @@
 package proxy
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
@@ -27,7 +30,9 @@ type reportsClaim struct {
 	refused  atomic.Bool  // the last attempt to take it failed
 	syncing  atomic.Bool  // a goroutine is about to call sync
 
-	mu      sync.Mutex // keeps the taking and the giving up apart; taken before the engine's lock
+	// turn keeps the taking and the giving up apart, and is taken before the engine's lock.
+	// It is held across a timer, where a mutex would stop a test's fake clock.
+	turn    *semaphore.Weighted
 	lastTry time.Time
 }
 
@@ -44,8 +49,8 @@ func (c *reportsClaim) denied() bool {
 
 // sync takes the method or gives it up, as is wanted.
 func (c *reportsClaim) sync() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	_ = c.turn.Acquire(context.Background(), 1) // fails only with its context
+	defer c.turn.Release(1)
 	c.syncing.Store(false)
 	switch wanted := c.wanted() && c.yields.Load() == 0 && c.e.ctx.Err() == nil; {
 	case wanted && !c.agent.held():
@@ -97,18 +102,18 @@ func (c *reportsClaim) giveUp() error {
 
 // release gives the method up for good.
 func (c *reportsClaim) release() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	_ = c.turn.Acquire(context.Background(), 1) // fails only with its context
+	defer c.turn.Release(1)
 	return c.giveUp()
 }
 
 // reclaim tries again, now and then, for a method that another program held.
 func (c *reportsClaim) reclaim() {
-	if !c.refused.Load() || !c.mu.TryLock() {
+	if !c.refused.Load() || !c.turn.TryAcquire(1) {
 		return // it may be being given up, which takes a while
 	}
 	due := time.Since(c.lastTry) >= reclaimPeriod
-	c.mu.Unlock()
+	c.turn.Release(1)
 	if due {
 		c.sync()
 	}
