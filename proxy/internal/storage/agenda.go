@@ -35,23 +35,13 @@ func (s subject) target() sa.Target {
 	return sa.ByPortGUID(s.guid)
 }
 
-// expectation is what a notice has said of a port. OpenSM passes trap 144 on before it rereads
-// the port, so its records contradict the notice until its sweep has ended.
-type expectation uint8
-
-const (
-	either expectation = iota
-	present
-	absent
-)
-
 // task is the reading of one port.
 type task struct {
-	expect expectation
-	try    int  // how many went before
-	urgent bool // the replica is wrong, or may be, until it is done
-	pause  time.Duration
-	due    time.Time // zero until plan has drawn it
+	announced bool // trap 144 has said that it manages devices
+	try       int  // how many went before
+	urgent    bool // the replica is wrong, or may be, until it is done
+	pause     time.Duration
+	due       time.Time // zero until plan has drawn it
 }
 
 // job is what the worker does next: a sweep, or else a task.
@@ -60,9 +50,6 @@ type job struct {
 	subject
 	task
 }
-
-// mayFind reports whether the SA's answers to j may tell of a port that is named by its GUID.
-func (j *job) mayFind(who subject) bool { return j.sweep || j.lid != 0 || j.subject == who }
 
 // agenda says which work is due when. It takes now, and does nothing itself.
 type agenda struct {
@@ -91,15 +78,13 @@ func (a *agenda) add(who subject, t task) {
 // later has a port read after a pause, unless a task for it waits already or too many do.
 func (a *agenda) later(who subject, t task, pause time.Duration) {
 	if _, waits := a.tasks[who]; !waits && a.count(false) < maxTasks {
-		a.tasks[who] = task{expect: t.expect, try: t.try, pause: pause}
-	} else if !waits && t.expect != either {
+		a.tasks[who] = task{announced: t.announced, try: t.try, pause: pause}
+	} else if !waits && t.announced {
 		a.doubt()
 	}
 }
 
 func (a *agenda) drop(who subject) { delete(a.tasks, who) }
-
-func (a *agenda) expects(guid mad.GUID) expectation { return a.tasks[subject{guid: guid}].expect }
 
 func (a *agenda) count(urgent bool) (n int) {
 	for _, t := range a.tasks {
@@ -180,7 +165,7 @@ func (a *agenda) take(now time.Time, maySweep bool) (_ *job, due time.Time) {
 	case next.sweep:
 		a.doubted, a.sweepDue = false, time.Time{}
 		for who, t := range a.tasks {
-			if t.expect == either { // the sweep reads it
+			if !t.announced { // the sweep reads it
 				next.urgent = next.urgent || t.urgent
 				a.drop(who)
 			}

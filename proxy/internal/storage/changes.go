@@ -1,13 +1,34 @@
 package storage
 
 import (
+	"maps"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
 )
 
-// describedWithin is how long the SM is given to reread a port after its trap 144.
-const describedWithin = 2 * time.Second
+// OpenSM passes trap 144 on before it rereads the port, so its records contradict the notice
+// until its sweep has ended. That usually takes under usualLag. After saLag the SA is believed.
+const usualLag, saLag = 2 * time.Second, 13 * time.Second
+
+const maxDeparted = 4096
+
+// departures holds when ports left or stopped managing devices, for saLag.
+type departures map[mad.GUID]time.Time
+
+func (d departures) add(guid mad.GUID, now time.Time) {
+	if len(d) >= maxDeparted {
+		maps.DeleteFunc(d, func(guid mad.GUID, _ time.Time) bool { return d.left(guid, now) == 0 })
+	}
+	if len(d) < maxDeparted {
+		d[guid] = now
+	}
+}
+
+// left returns how much longer the SA may list a port that has departed.
+func (d departures) left(guid mad.GUID, now time.Time) time.Duration {
+	return saLag - min(now.Sub(d[guid]), saLag)
+}
 
 // Notice takes traps 64, 65 and 144, and ignores all others.
 func (r *Replica) Notice(n mad.Notice) {
@@ -28,7 +49,10 @@ func (r *Replica) Notice(n mad.Notice) {
 
 // PortChanged has one port read again, be it a target or not.
 func (r *Replica) PortChanged(guid mad.GUID) {
-	r.change(func() { r.agenda.add(subject{guid: guid}, task{}) })
+	r.change(func() {
+		delete(r.departed, guid)
+		r.agenda.add(subject{guid: guid}, task{})
+	})
 }
 
 // LIDsChanged has the ports read again that had these LIDs, or have them now.
@@ -55,26 +79,35 @@ func (r *Replica) change(apply func()) {
 	r.poke()
 }
 
-// gone drops a port at once. The SA may list it a little longer, so a task keeps it out of
-// the answers that are on their way, until the SA agrees.
+// gone drops a port at once. The SA is asked about a target later, in case notices overtook each other.
 func (r *Replica) gone(guid mad.GUID) {
-	who := subject{guid: guid}
-	concerned := r.holds(guid) || r.job != nil && r.job.mayFind(who)
-	r.agenda.drop(who)
-	if !concerned {
+	r.departed.add(guid, time.Now())
+	r.agenda.drop(subject{guid: guid})
+	if !r.holds(guid) {
 		return
 	}
 	for _, t := range r.tables() {
 		t.remove(guid)
 	}
-	r.agenda.later(who, task{expect: absent}, firstPause)
+	r.agenda.later(subject{guid: guid}, task{}, saLag)
 	r.swapIfWhole()
 }
 
+// stillGone reports whether a port that the SA lists is one that a notice has just taken away.
+// It is then read again when the SA must have caught up.
+func (r *Replica) stillGone(guid mad.GUID) bool {
+	left := r.departed.left(guid, time.Now())
+	if left > 0 {
+		r.agenda.later(subject{guid: guid}, task{}, left)
+	}
+	return left > 0
+}
+
 func (r *Replica) managesDevices(guid mad.GUID) {
+	delete(r.departed, guid)
 	if r.holds(guid) { // something else changed, such as its description
-		r.agenda.later(subject{guid: guid}, task{expect: present}, describedWithin)
+		r.agenda.later(subject{guid: guid}, task{announced: true}, usualLag)
 		return
 	}
-	r.agenda.add(subject{guid: guid}, task{expect: present})
+	r.agenda.add(subject{guid: guid}, task{announced: true})
 }

@@ -9,7 +9,7 @@ import (
 
 const (
 	// A port is read again after a pause that doubles from firstPause: up to try lastRetry if it
-	// failed, and up to lastDispute, some 13 s in all, if the SA contradicts a notice.
+	// failed, and up to lastDispute, which makes saLag, if the SA does not list it yet.
 	firstPause  = 100 * time.Millisecond
 	lastRetry   = 3
 	lastDispute = 7
@@ -30,7 +30,7 @@ func (r *Replica) buildAside(lookup sa.StorageLookup, found []sa.IOUnit, t *tabl
 		for n < len(found) && found[n].GID == found[0].GID {
 			n++
 		}
-		if r.agenda.expects(guid) != absent {
+		if !r.stillGone(guid) {
 			e := newEntry(found[:n], r.held.port(guid))
 			t.ports[guid], units = e, append(units, found[:n]...)
 			for i := range n {
@@ -62,9 +62,8 @@ func (r *Replica) swapIfWhole() {
 // replacePort puts what the SA says of one port in place of what is held, and starts to read it.
 func (r *Replica) replacePort(lookup sa.StorageLookup, units []sa.IOUnit, j *job) {
 	defer r.swapIfWhole()
-	disputed := j.expect == present && len(units) == 0 || j.expect == absent && len(units) > 0
-	if disputed && j.try < lastDispute {
-		r.agenda.later(j.subject, task{expect: j.expect, try: j.try + 1}, firstPause<<j.try)
+	if j.announced && len(units) == 0 && j.try < lastDispute && r.departed.left(j.guid, time.Now()) == 0 {
+		r.agenda.later(j.subject, task{announced: true, try: j.try + 1}, firstPause<<j.try)
 		return
 	}
 	if len(units) == 0 {
@@ -75,7 +74,7 @@ func (r *Replica) replacePort(lookup sa.StorageLookup, units []sa.IOUnit, j *job
 		return
 	}
 	guid := units[0].GID.GUID()
-	if r.agenda.expects(guid) == absent { // it left while the SA was asked
+	if r.stillGone(guid) {
 		return
 	}
 	e := newEntry(units, r.held.port(guid))

@@ -51,6 +51,7 @@ type Replica struct {
 	held     *table // nil until the first sweep is whole
 	next     *table // that of a sweep whose targets are being read
 	agenda   agenda
+	departed departures
 	job      *job      // the worker's, while it asks the SA
 	heard    time.Time // when job began, or the SA last answered
 	failures int       // of jobs, ever
@@ -59,7 +60,7 @@ type Replica struct {
 
 // New returns a replica that does nothing until Units or Pin is called.
 func New(cfg Config) *Replica {
-	r := &Replica{cfg: cfg, wake: make(chan struct{}, 1), changed: make(chan struct{}), agenda: newAgenda()}
+	r := &Replica{cfg: cfg, wake: make(chan struct{}, 1), changed: make(chan struct{}), agenda: newAgenda(), departed: departures{}}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	return r
 }

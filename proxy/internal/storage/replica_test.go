@@ -136,7 +136,8 @@ func TestAChangedPortIsReadAlone(t *testing.T) {
 		f.Down(2)
 		f.trap(mad.TrapPortDown, 2)
 		f.want("node1", 0)
-		time.Sleep(time.Second)
+		f.wantTraffic(0)
+		time.Sleep(time.Minute)
 		f.wantTraffic(1)
 
 		f.UpWithNewLID(2)
@@ -303,18 +304,18 @@ func TestAPinnedReplicaSparesTheSAsLog(t *testing.T) {
 }
 
 func TestLargeUnitsCannotCrowdOutOthers(t *testing.T) {
-	withReplica(t, 400, func(t *testing.T, f *fixture) {
-		for node := 1; node < 399; node++ {
-			f.Add(storagetest.Target{Services: slices.Repeat([]int{2}, 128)}, node)
+	withReplica(t, 750, func(t *testing.T, f *fixture) {
+		for node := 1; node < 749; node++ {
+			f.Add(storagetest.Target{Services: []int{255}}, node)
 		}
-		f.Add(storagetest.Target{Services: []int{1}, Delay: time.Millisecond}, 399)
+		f.Add(storagetest.Target{Services: []int{1}, Delay: time.Millisecond}, 749)
 		states := map[sa.UnitState]int{}
 		l := f.listing()
 		for _, u := range l.Units {
 			states[u.State]++
 		}
-		last := sa.ByGID(f.GID(399)).Select(l.Units)[0]
-		if s := f.replica.Status(); s.Bytes > 8<<20+399<<10 || states[sa.UnitTooLarge] == 0 || s.Problems != states[sa.UnitTooLarge] || last.State != sa.UnitOK {
+		last := sa.ByGID(f.GID(749)).Select(l.Units)[0]
+		if s := f.replica.Status(); s.Bytes > 8<<20+749<<10 || states[sa.UnitTooLarge] == 0 || s.Problems != states[sa.UnitTooLarge] || last.State != sa.UnitOK {
 			t.Errorf("%+v, %v, and the small unit is %s", s, states, last.State)
 		}
 	})

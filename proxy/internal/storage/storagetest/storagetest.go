@@ -64,6 +64,8 @@ func (t Target) respond(node int, req mad.Message) mad.Message {
 // PortInfoRecords that the embedded SA lacks.
 type Fabric struct {
 	*sim.Fabric
+	Latency time.Duration // from when the SA has answered until the answer arrives
+
 	tb testing.TB
 
 	mu      sync.Mutex
@@ -153,6 +155,7 @@ func (f *Fabric) Do(ctx context.Context, req mad.Message) (mad.Message, error) {
 			return nil, sa.ErrTimeout
 		}
 	}
+	defer time.Sleep(f.Latency)
 	if req.Attr() == mad.AttrPortInfoRecord {
 		return f.portInfos(req), nil
 	}
