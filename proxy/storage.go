@@ -28,8 +28,7 @@ func (e *Engine) Storage(ctx context.Context) (Storage, error) {
 }
 
 func (e *Engine) storageWithin(ctx context.Context, maxAge time.Duration) (Storage, error) {
-	// Nobody announces a target's new controller, so not even a master's word outlasts a sweep.
-	held, err := e.storage.Units(ctx, min(maxAge, e.cfg.Replica.Sweep))
+	held, err := e.storage.Units(ctx, maxAge)
 	if err != nil {
 		return Storage{}, fmt.Errorf("port %s: %w", e.name, err)
 	}

@@ -16,7 +16,11 @@ import (
 // replica's goroutines, and take the lock themselves.
 func (e *Engine) newStorage() *storage.Replica {
 	return storage.New(storage.Config{
-		Port: e.port, Sweep: e.cfg.Replica.Sweep,
+		Port: e.port,
+		Sweep: func() (period time.Duration) {
+			e.loop.Do(func() { period = e.store.TTLs().LongTable })
+			return period
+		},
 		SA: sa.DoerFunc(func(ctx context.Context, req mad.Message) (mad.Message, error) {
 			return e.sa.DoWith(ctx, req, sa.Options{Lane: loop.LaneTables})
 		}),
@@ -46,7 +50,11 @@ func (e *Engine) awaitStorage(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	var maxAge time.Duration
-	e.loop.Do(func() { maxAge = e.store.TableTTL(&store.Table{ID: store.TableID{Attr: mad.AttrNodeRecord}}, 0) })
+	e.loop.Do(func() {
+		nodes := &store.Table{ID: store.TableID{Attr: mad.AttrNodeRecord}}
+		// Nobody announces a target's new controller, so not even a master's word outlasts a sweep.
+		maxAge = min(e.store.TableTTL(nodes, 0), e.store.TTLs().LongTable)
+	})
 	return maxAge, nil
 }
 

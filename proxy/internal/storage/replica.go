@@ -31,7 +31,7 @@ type Config struct {
 	Spread func(cost time.Duration) time.Duration
 	// InUse is told when the replica begins and ceases to need word of changes.
 	InUse func(bool)
-	Sweep time.Duration // the shortest period of sweeps
+	Sweep func() time.Duration // the shortest period of sweeps
 }
 
 // Replica holds the I/O units that one port can reach. Its methods are safe for concurrent

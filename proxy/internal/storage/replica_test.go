@@ -37,7 +37,7 @@ func withReplica(t *testing.T, nodes int, test func(*testing.T, *fixture)) {
 		f.crowd.Store(16)
 		p := f.Port(0)
 		f.replica = storage.New(storage.Config{
-			Port: p, SA: f, Sweep: sweep, InUse: f.inUse.Store,
+			Port: p, SA: f, Sweep: func() time.Duration { return sweep }, InUse: f.inUse.Store,
 			Local:  func() port.Info { info, _ := p.Info(); return info },
 			Spread: func(cost time.Duration) time.Duration { return cost * 50 * time.Duration(f.crowd.Load()) },
 		})
@@ -343,7 +343,7 @@ func BenchmarkThousandTargets(b *testing.B) {
 			var r *storage.Replica
 			for b.Loop() {
 				r = storage.New(storage.Config{
-					Port: f.Port(0), SA: f, Sweep: sweep, InUse: func(bool) {},
+					Port: f.Port(0), SA: f, Sweep: func() time.Duration { return sweep }, InUse: func(bool) {},
 					Local: func() port.Info { return info }, Spread: func(cost time.Duration) time.Duration { return cost },
 				})
 				if l, err := r.Units(b.Context(), sweep); err != nil || len(l.Units) != 1000*len(pkeys) {

@@ -24,7 +24,7 @@ func (w *worker) run() {
 		}
 	}()
 	for w.ctx.Err() == nil {
-		j, due, inUse := w.nextJob(w.cfg.Spread(time.Second).Seconds())
+		j, due, inUse := w.nextJob(pace{crowd: w.cfg.Spread(time.Second).Seconds(), period: w.cfg.Sweep()})
 		if inUse != w.told {
 			w.told = inUse
 			w.cfg.InUse(inUse)
@@ -46,7 +46,7 @@ func (w *worker) run() {
 }
 
 // nextJob returns the job that is due, or else when to look again.
-func (w *worker) nextJob(crowd float64) (j *job, due time.Time, inUse bool) {
+func (w *worker) nextJob(p pace) (j *job, due time.Time, inUse bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	now := time.Now()
@@ -55,7 +55,8 @@ func (w *worker) nextJob(crowd float64) (j *job, due time.Time, inUse bool) {
 		w.agenda.doubt() // no more changes will be heard of
 		return nil, due, false
 	}
-	w.agenda.plan(now, pace{crowd, w.cfg.Sweep, w.held.count()})
+	p.units = w.held.count()
+	w.agenda.plan(now, p)
 	j, due = w.agenda.take(now, w.next == nil)
 	if idle := w.lastUse.Add(idleAfter); !w.pinned && idle.Before(due) {
 		due = idle
