@@ -23,7 +23,7 @@ Exit status: 0 found, 1 not found, no answer or a cut table, 2 bad usage.`
 
 func newQueryCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "query", Short: "Look up paths, nodes and services"}
-	cmd.AddCommand(newQueryPathCommand(), newQueryNodeCommand(), newQueryServiceCommand())
+	cmd.AddCommand(newQueryPathCommand(), newQueryNodeCommand(), newQueryServiceCommand(), newQueryStorageCommand())
 	return cmd
 }
 

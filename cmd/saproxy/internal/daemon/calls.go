@@ -26,6 +26,7 @@ func (d *daemon) handleCalls() {
 	control.PreloadCall.Handle(d.control, d.preload)
 	control.WatchCall.Handle(d.control, d.watch)
 	control.AskCall.Handle(d.control, d.ask)
+	control.StorageCall.Answer(d.control, d.storage)
 }
 
 func hold(ctx context.Context, out control.Sender[control.None]) error {
