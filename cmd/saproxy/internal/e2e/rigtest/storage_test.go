@@ -110,6 +110,42 @@ func TestStorageTargetsAreThoseOfIbsrpdm(t *testing.T) {
 	}
 }
 
+func TestStorageIsBuiltAhead(t *testing.T) {
+	sm := newStorageSubnet(t, smOptions{})
+	want := run(t, srpScan...)
+	servesWithoutTheSA := func(t *testing.T) {
+		sm.freeze()
+		defer sm.thaw()
+		waitFor(t, "all targets to be listed", func() bool {
+			got, _ := try(t, queryTargets...)
+			return strings.Contains(got, want)
+		})
+	}
+	t.Run("by preload", func(t *testing.T) {
+		startProxy(t, defaultReplica)
+		allMADs(t)
+		run(t, "saproxy", "preload")
+		if _, toTargets := scanRequests(allMADs(t)); len(toTargets) > 0 {
+			t.Error("a preload that does not name storage asked targets")
+		}
+		contains(t, run(t, "saproxy", "preload", "--only", "storage", "--json"), fmt.Sprint(`"records":`, numNodes))
+		servesWithoutTheSA(t)
+	})
+	t.Run("by the configuration", func(t *testing.T) {
+		allMADs(t)
+		startProxy(t, defaultReplica+"\n[replica]\nstorage = true")
+		asked := map[node]bool{}
+		waitFor(t, "the daemon to ask every target", func() bool {
+			_, toTargets := scanRequests(allMADs(t))
+			for _, p := range toTargets {
+				asked[p.to] = true
+			}
+			return len(asked) == numNodes
+		})
+		servesWithoutTheSA(t)
+	})
+}
+
 func TestStorageLineLogsIn(t *testing.T) {
 	newStorageSubnet(t, smOptions{})
 	peer.exportDisk(t, local)
