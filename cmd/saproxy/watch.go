@@ -7,6 +7,7 @@ import (
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
+	"github.com/saproxy/saproxy/mad"
 )
 
 func newWatchCommand() *cobra.Command {
@@ -48,6 +49,9 @@ is one object on a line.`,
 				continue
 			}
 			event := view.EventOf(n)
+			if n.Notice.Generic && n.Notice.Trap == mad.TrapPortUp {
+				namer.Arrived(event.Port, event.GID)
+			}
 			event.Name = namer.Name(ctx, event.Port, event.GID, event.LID)
 			if *asJSON {
 				err = view.NewJSONEncoder(cmd.OutOrStdout()).Encode(event)

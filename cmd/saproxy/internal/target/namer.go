@@ -46,6 +46,14 @@ func (n *Namer) LearnAll(ctx context.Context) {
 	}
 }
 
+// Arrived tells that the SA now knows a port, which it may not have when it was last asked.
+func (n *Namer) Arrived(port string, gid mad.GID) {
+	if n != nil && n.fabrics[port] != nil {
+		delete(n.fabrics[port].asked, sa.ByGID(gid).String())
+		n.fabrics[port].silent = false
+	}
+}
+
 // Name returns the name of the port with this GID, or if that is zero this LID, as the local port sees it.
 func (n *Namer) Name(ctx context.Context, port string, gid mad.GID, lid mad.LID) string {
 	if n == nil || n.fabrics[port] == nil || gid.IsMulticast() {

@@ -61,7 +61,7 @@ func TestOperating(t *testing.T) {
 	// A new daemon holds nothing, so the subscriptions that appear are the watchers'.
 	d.Stop()
 	d = l.StartDaemon(local, "")
-	text := l.StartSaproxy("watch", "--control", d.Control)
+	text := l.StartSaproxy("watch", "--names", "--control", d.Control)
 	lines := l.StartSaproxy("watch", "--json", "--control", d.Control)
 	for _, w := range []*lab.Process{text, lines} {
 		w.Await("its start", func() bool { return strings.Contains(w.Output(), "watching") })
@@ -85,6 +85,9 @@ func TestOperating(t *testing.T) {
 	}
 	if seen["port-down"] != 1 || seen["port-up"] != 1 || seen["link-changed"] == 0 || strings.Count(text.Output(), "GID "+leaver.GID().String()) != 2 {
 		t.Errorf("the watchers printed:\n%s%s", lines.Output(), text.Output())
+	}
+	if named := leaver.GID().String() + " (" + leaver.String(); !strings.Contains(text.Output(), named) {
+		t.Errorf("no %q in:\n%s", named, text.Output())
 	}
 	if exit := text.Stop(); exit != 0 {
 		t.Errorf("a watcher that was told to end: exit status %d", exit)
