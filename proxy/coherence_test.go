@@ -334,3 +334,56 @@ func TestOverloadIsShedAndStarvesNobody(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOlderAnswerDoesNotReplaceANewerOne(t *testing.T) {
+	onFabric(t, setup{awake: true}, func(t *testing.T, n *node) {
+		req := n.path(plainMask, 1)
+		n.SetPolicy(always(policy.Decision{Action: policy.Refresh}))
+		n.delayPaths(100 * time.Millisecond)
+		var early sync.WaitGroup
+		early.Go(func() { n.send(req) })
+		pass(10 * time.Millisecond)
+		n.fabric.SetFilter(nil)
+		n.fabric.SetLink(slowLink, 1)
+		n.check(req)
+		early.Wait()
+		n.SetPolicy(nil)
+		n.wantPathQueries(0, req)
+	})
+}
+
+func TestNoExpiredPathIsServedOnceTheSAIsBack(t *testing.T) {
+	onFabric(t, setup{awake: true, engine: noHeartbeat}, func(t *testing.T, n *node) {
+		req := n.path(plainMask, 1)
+		n.check(req)
+		n.fabric.SetFaults(sim.Faults{Silent: true})
+		if pass(9 * time.Minute); !n.Status().SASilent {
+			t.Fatal("the outage was not noticed")
+		}
+		n.fabric.SetFaults(sim.Faults{})
+		n.fabric.SetLink(slowLink, 1)
+		pass(time.Minute + time.Second)
+		n.check(req)
+	})
+}
+
+func TestQoSSwitchedOnUnseenEndsTheSharingOfKeys(t *testing.T) {
+	for name, hide := range map[string]func(*node){
+		"an outage": func(n *node) { n.fabric.SetFaults(sim.Faults{Silent: true}) },
+		"an SA that ignores the question": func(n *node) {
+			n.fabric.SetFilter(func(p sim.Packet) sim.Fate { return sim.Fate{Drop: p.MAD.Attr() == mad.AttrClassPortInfo} })
+		},
+	} {
+		onFabric(t, setup{awake: true}, func(t *testing.T, n *node) {
+			n.checkEach(n.path(cmMask, 1), n.path(cmMask, 1))
+			hide(n)
+			n.fabric.SetQoS(true, sim.QoSRule{FirstID: 7, SL: 4})
+			pass(11 * time.Minute)
+			n.fabric.SetFaults(sim.Faults{})
+			n.check(n.path(cmMask, 2, service(6)))
+			if sl := firstPath(t, n.check(n.path(cmMask, 2, service(7)))).SL; sl != 4 {
+				t.Errorf("after %s: SL %d", name, sl)
+			}
+		})
+	}
+}

@@ -68,6 +68,35 @@ func TestIPoIBGetsNoAnswerFromBeforeItAsked(t *testing.T) {
 	})
 }
 
+func TestIPoIBAloneCostsTheSAWhatItWouldDirectly(t *testing.T) {
+	onFabric(t, setup{}, func(t *testing.T, n *node) {
+		if cost := n.cost(func() {
+			n.checkEach(n.paths(ipoibMask, 1, 16)...)
+			pass(time.Hour)
+		}); cost != 15 {
+			t.Errorf("15 lookups cost %d queries", cost)
+		}
+		n.check(n.path(ipoibMask, 1))
+		if entries := n.Entries(); len(entries) != 0 {
+			t.Errorf("held without a subscription: %+v", entries)
+		}
+	})
+}
+
+func TestIPoIBIsSpreadOverAllPaths(t *testing.T) {
+	onFabric(t, setup{fabric: sim.Config{LMC: 1}}, func(t *testing.T, n *node) {
+		n.SetPolicy(always(policy.Decision{Spread: true}))
+		seen := map[mad.PathRecord]bool{}
+		for range 4 {
+			resp, _ := n.send(n.path(ipoibMask, 1))
+			seen[firstPath(t, resp)] = true
+		}
+		if len(seen) != 4 {
+			t.Errorf("%d of 4 paths came", len(seen))
+		}
+	})
+}
+
 func TestExplainSaysWhatIsHeld(t *testing.T) {
 	request := func(method mad.Method, attr mad.Attr, mask mad.Mask) mad.Message {
 		return mad.NewRequest(method, attr, mask, nil)

@@ -125,8 +125,13 @@ func (l *masterLink) configure(cfg *MasterConfig) error {
 		e.loop.Do(func() { e.fabric.Master().Configure(nil) })
 		return nil
 	}
+	// In one step, since the client may deliver as soon as the engine has told it of the port.
+	e.loop.Lock()
+	defer e.loop.Unlock()
 	l.client.Store(client)
-	e.loop.Do(func() { e.fabric.Master().Configure(client.Renew) })
+	if !e.loop.Closed() {
+		e.fabric.Master().Configure(client.Renew)
+	}
 	return nil
 }
 

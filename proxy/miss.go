@@ -120,7 +120,7 @@ func (m *misses) shareable(q *query) *flight {
 
 func (m *misses) join(f *flight, q *query) {
 	e := m.e
-	f.waiters, f.keep, f.question.TTL = append(f.waiters, q), e.fabric.Awake() || q.decision.Action == policy.Cache, q.decision.TTL
+	f.waiters, f.keep, f.question.TTL = append(f.waiters, q), true, q.decision.TTL
 	q.call = &f.call
 	e.loop.After(&q.timer, q.arrived+stalePatience-e.loop.Now(), func() {
 		if m.serveStale(q) {
@@ -181,7 +181,7 @@ func (m *misses) serveStale(q *query) bool {
 func (m *misses) probe(question store.Question) {
 	if now := m.e.loop.Now(); now >= m.nextProbe {
 		m.nextProbe = now + probePeriod
-		m.startQuery(question, m.e.backgroundOptions()).keep = m.e.fabric.Awake()
+		m.startQuery(question, m.e.backgroundOptions()).keep = true
 	}
 }
 
@@ -202,9 +202,6 @@ func (m *misses) recheck(question store.Question) {
 
 func (m *misses) startQuery(question store.Question, o sa.Options) *flight {
 	e, key := m.e, question.Key
-	if former := m.flights[key]; former != nil {
-		former.keep = false // its answer must not replace a newer one
-	}
 	m.started++
 	f := &flight{number: m.started, question: question, stamp: e.store.Stamp(e.loop.Now()), retries: o.Retries >= 0}
 	m.flights[key] = f
@@ -213,7 +210,7 @@ func (m *misses) startQuery(question store.Question, o sa.Options) *flight {
 	}
 	m.sa.Ask(&f.call, question.Request(), o, func(r sa.Reply, err error) {
 		f.overdue.Stop()
-		latest := m.flights[key] == f
+		latest := m.flights[key] == f // else its answer must not replace a newer one
 		if latest {
 			delete(m.flights, key)
 		}
@@ -247,8 +244,12 @@ func (m *misses) handleReply(f *flight, r sa.Reply, latest bool) {
 		m.learn(f, &v)
 	}
 	for i, q := range f.waiters {
+		turn := uint32(i)
+		if q.decision.Action == policy.Refresh { // no hits will follow that could take the other paths
+			turn += uint32(f.number)
+		}
 		if q.plan.CanAnswer(&v.Answer, v.Exact) {
-			e.finish(q, sa.Reply{Message: q.plan.AppendReply(nil, q.req, &v.Answer, uint32(i))}, OutcomeMiss)
+			e.finish(q, sa.Reply{Message: q.plan.AppendReply(nil, q.req, &v.Answer, turn)}, OutcomeMiss)
 		} else {
 			e.finish(q, readdress(r, q.req), OutcomeMiss)
 		}

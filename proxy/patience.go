@@ -65,17 +65,17 @@ func (e *Engine) watchForNewSM() {
 func (e *Engine) options(q *query) sa.Options {
 	o := sa.Options{Lane: loop.LaneOf(q.from.client()), Arrived: e.loop.Wall(q.arrived)}
 	patience, retries := q.from.patience()
-	if isLargeTable(q.req) {
+	switch large := isLargeTable(q.req); {
+	case large && retries: // a second try costs the SA all of it again
 		o.Timeout, o.Retries = e.fabric.Budget.TableTimeout(), 1
-		patience = max(patience, tableWait)
+		return o
+	case large:
+		patience = tableWait
 	}
 	if !retries {
 		o.Timeout, o.Retries = e.allTries(), -1
 	}
 	o.Linger = max(0, min(patience, tableWait)-e.allTries())
-	if retries && o.Retries == 1 {
-		o.Linger = 0
-	}
 	return o
 }
 

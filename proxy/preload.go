@@ -112,8 +112,7 @@ func (e *Engine) schedulePinned() {
 		e.fabric.Size.Measure(math.MaxUint16, func() {
 			budget := &e.fabric.Budget
 			cost := time.Duration(len(standardTables)) * budget.TableCost()
-			// Within a sweep period if that leaves the SA three quarters of its time.
-			period := max(min(budget.Spread(cost), e.cfg.Replica.Sweep), 4*time.Duration(budget.Ports())*cost)
+			period := max(min(budget.Spread(cost), e.cfg.Replica.Sweep), budget.TablesPeriod())
 			e.loop.After(&e.pinning, fabric.Between(0, 1, period), func() {
 				e.fabric.WhenAwake(func() { go e.pinTables(*e.fabric.View()) })
 			})

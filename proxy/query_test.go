@@ -387,3 +387,26 @@ func TestBadMADsAreCountedOrRefused(t *testing.T) {
 		}
 	})
 }
+
+func TestTheFirstMissGetsItsRulesSL(t *testing.T) {
+	onFabric(t, setup{fabric: sim.DefaultConfig(), before: func(f *sim.Fabric) { f.SetQoS(true) }}, func(t *testing.T, n *node) {
+		n.SetPolicy(always(policy.Decision{QoS: &policy.QoS{SL: new(mad.SL(6))}}))
+		if resp, _ := n.send(n.path(ipoibMask, 1)); firstPath(t, resp).SL != 6 {
+			t.Errorf("SL %d", firstPath(t, resp).SL)
+		}
+	})
+}
+
+func TestANodesOwnRulesComeBeforeItsMasters(t *testing.T) {
+	both := policies{
+		own:    mustRules(t, policy.Rule{Name: "own", Match: policy.Match{Clients: []policy.Client{policy.SRP}}}),
+		master: mustRules(t, policy.Rule{Name: "master's", Action: policy.Deny}),
+	}
+	for client, want := range map[policy.Client]string{policy.SRP: "own", policy.RDMACM: "master's"} {
+		var d policy.Decision
+		decide(&d, both, policy.Query{Client: client, Request: mad.NewRequest(mad.Get, mad.AttrPathRecord, 0, nil)})
+		if d.Rule != want {
+			t.Errorf("%v: rule %q", client, d.Rule)
+		}
+	}
+}

@@ -259,3 +259,11 @@ func TestThePredictorAgreesWithTheEngine(t *testing.T) {
 		})
 	}
 }
+
+func TestATableOverTheBoundInBytesIsNotKept(t *testing.T) {
+	onFabric(t, setup{fabric: sim.Config{Nodes: 500}, engine: func(c *Config) { c.Cache.Bytes = 4096 }}, func(t *testing.T, n *node) {
+		if err := n.Preload(t.Context(), []string{"srp"}, nil); !errors.Is(err, store.ErrTooLarge) || n.Status().Tables != 0 {
+			t.Errorf("error %v, and %d tables", err, n.Status().Tables)
+		}
+	})
+}

@@ -74,6 +74,14 @@ func TestASlowTableIsAskedForOnce(t *testing.T) {
 	}
 }
 
+func TestAGetIsAwaitedForAsLongAsTheSAMayTake(t *testing.T) {
+	onFabric(t, setup{before: withFaults(sim.Faults{Latency: 9 * time.Second})}, func(t *testing.T, n *node) {
+		if cost := n.cost(func() { n.check(n.path(ipoibMask, 1)) }, mad.AttrPathRecord); cost != 1 {
+			t.Errorf("%d queries", cost)
+		}
+	})
+}
+
 func TestWritesDoNotWaitForEachOther(t *testing.T) {
 	const latency = 400 * time.Millisecond
 	onFabric(t, setup{before: withFaults(sim.Faults{Latency: latency})}, func(t *testing.T, n *node) {

@@ -92,6 +92,13 @@ func (b *Budget) recordsPerGet() int {
 	return recordsPerGet
 }
 
+// TablesPeriod returns the time over which all proxies can fetch the usual tables anew, and
+// leave the SA three quarters of its time.
+func (b *Budget) TablesPeriod() time.Duration {
+	const usualTables = 6
+	return 4 * usualTables * time.Duration(b.Ports()) * b.TableCost()
+}
+
 // TablePrice returns how many Gets cost the SA about what a table would.
 func (b *Budget) TablePrice() int { return max(minTablePrice, b.Ports()/b.recordsPerGet()) }
 

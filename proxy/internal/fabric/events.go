@@ -145,7 +145,7 @@ func (m *Monitor) StillSilent() bool {
 }
 
 // Stalling reports whether the SA is silent, or takes longer than SlowAnswer.
-func (m *Monitor) Stalling() bool { return m.health.silent || m.health.slow }
+func (m *Monitor) Stalling() bool { return m.health.stalling(m.loop.Now()) }
 
 // recheck asks for fewer paths in an outage, when one is enough to find its end.
 func (m *Monitor) recheck(n int) {

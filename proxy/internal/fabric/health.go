@@ -23,6 +23,11 @@ type health struct {
 	lastMissed loop.Time
 }
 
+// stalling reports whether the SA is silent, or has just been slow.
+func (h *health) stalling(now loop.Time) bool {
+	return h.silent || h.slow && now-max(h.lastHeard, h.lastMissed) < silenceLife
+}
+
 // answered notes a response to a query sent at the given time, and reports whether it ends an outage.
 func (h *health) answered(sent, now loop.Time) (recovered bool) {
 	recovered = h.silent

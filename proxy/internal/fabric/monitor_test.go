@@ -120,9 +120,13 @@ func TestAMasterStandsInForTheSubscriptionAndTheHeartbeat(t *testing.T) {
 		}
 		f.step(vouch(voucher.Voucher{Changed: true, GUIDs: []mad.GUID{7}}), 0, store.FullCover, store.LIDs, store.PortArrived)
 
+		f.step(func() { f.startOver(store.CausePortState) }, 0, store.FullCover, store.Everything)
+		f.step(wantUse(false, 4), 0, store.FullCover) // the voucher was for the former SM
+		f.step(vouch(voucher.Voucher{}), 0, store.FullCover, store.Everything)
+
 		f.SetQoS(true)
 		f.step(func() { master.Take(nil) }, time.Second, store.Notices, store.Lapsed, store.Unguarded)
-		f.step(wantUse(true, 4), time.Minute, store.Notices)
+		f.step(wantUse(true, 5), time.Minute, store.Notices)
 		if f.told.view.Classes != nil {
 			t.Error("the classes outlive the master")
 		}

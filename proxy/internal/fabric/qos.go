@@ -78,7 +78,8 @@ func (r *qosReader) handleReply(sent loop.Time, reply sa.Reply, err error) {
 	}
 	m.Heard(sent, err)
 	// One that answers others but not this may have switched QoS on unseen, once the TTL is over.
-	if mode == store.QoSUnknown && err != nil && !m.Silent() && m.loop.Now()-r.lastOK >= m.engine.TTL() {
+	atWork := err != nil && !m.Silent() || m.audit.pathGiven > r.lastOK+m.engine.TTL()
+	if mode == store.QoSUnknown && atWork && m.loop.Now()-r.lastOK >= m.engine.TTL() {
 		r.expire()
 	}
 	m.FollowSubscriptions()

@@ -178,12 +178,14 @@ func (j *job) scheduleSweep() {
 	if t == nil {
 		t = &store.Table{ID: j.spec.ID, Stamp: f.store.Stamp(now)}
 	}
-	from, earliest := t.Stamp.At, 0.8
-	if t.Lease.Since > from { // the tables of all nodes got their leases together
-		from, earliest = t.Lease.Since, 0.3
-	}
 	expires := t.Stamp.At + f.store.TableTTL(t, 0)
-	f.loop.After(&j.timer, from+fabric.Between(earliest, 0.98, expires-from)-now, j.sweep)
+	wait := t.Stamp.At + fabric.Between(0.8, 0.98, expires-t.Stamp.At) - now
+	if t.Lease.Until != 0 {
+		// The tables of all nodes got their leases together. On a large fabric many must expire
+		// before their turn, and come on demand.
+		wait = fabric.Between(0.3, 0.98, max(expires-now, f.fabric.Budget.TablesPeriod()))
+	}
+	f.loop.After(&j.timer, wait, j.sweep)
 }
 
 func (j *job) sweep() {

@@ -41,7 +41,7 @@ func (q *Question) Read(resp mad.Message) (cache.Answer, bool) {
 type Verdict struct {
 	Answer   cache.Answer
 	Exact    bool      // Answer gives the response back; it was neither cut nor malformed
-	Sound    bool      // it tells of the fabric as it is: nothing that it bears on has changed meanwhile
+	Sound    bool      // it tells of the fabric as it is: nothing newer is known of what it bears on
 	Compared bool      // it is sound, and a path was held for the question
 	OtherSL  bool      // that path is the same but for its SL, and SLs are not compared
 	Mismatch *Mismatch // if it is sound, and not what is held
@@ -56,12 +56,12 @@ func (s *Store) Judge(q *Question, stamp cache.Stamp, resp mad.Message, cut bool
 	v.Exact = v.Exact && !cut
 	v.scope = cache.ScopeOf(&q.Key, &v.Answer, &s.view.Port, s.mayBeAlias)
 	v.Sound = v.Exact && v.Answer.Keepable(&q.Key) && !s.overtaken(&q.Key, &v, stamp)
-	if v.Sound && !v.scope.Wide() {
-		// A path that appears was not held, so it puts no other in doubt.
-		if old, ok := s.newest(&q.Key); ok && !old.Negative() {
-			v.Compared, v.Mismatch = true, s.Compare(*q, &old, &v.Answer)
-			v.OtherSL = v.Mismatch == nil && !old.Same(&v.Answer, false)
-		}
+	old, fetched, held := s.newest(&q.Key)
+	v.Sound = v.Sound && (!held || fetched <= stamp.At)
+	// A path that appears was not held, so it puts no other in doubt.
+	if v.Sound && held && !old.Negative() && !v.scope.Wide() {
+		v.Compared, v.Mismatch = true, s.Compare(*q, &old, &v.Answer)
+		v.OtherSL = v.Mismatch == nil && !old.Same(&v.Answer, false)
 	}
 	return v
 }
@@ -80,14 +80,14 @@ func (s *Store) overtaken(key *cache.Key, v *Verdict, stamp cache.Stamp) bool {
 }
 
 // newest returns the newest answer held for key, however old.
-func (s *Store) newest(key *cache.Key) (cache.Answer, bool) {
+func (s *Store) newest(key *cache.Key) (_ cache.Answer, fetched Time, ok bool) {
 	entry := s.lru.Peek(key)
 	if t, row := s.findRow(key); t != nil && (entry == nil || entry.Fetched < t.Stamp.At) {
-		return t.Paths.Answer(row, new(replica.Record)), true
+		return t.Paths.Answer(row, new(replica.Record)), t.Stamp.At, true
 	} else if entry != nil {
-		return entry.Answer, true
+		return entry.Answer, entry.Fetched, true
 	}
-	return cache.Answer{}, false
+	return cache.Answer{}, 0, false
 }
 
 // Keep stores a sound answer to a question that was sent at the given time.

@@ -105,7 +105,7 @@ func (s *Store) doubtsRow(t *Table, row int) bool {
 
 // Holds reports whether an answer for key is held, however old.
 func (s *Store) Holds(key *cache.Key) bool {
-	_, ok := s.newest(key)
+	_, _, ok := s.newest(key)
 	return ok
 }
 

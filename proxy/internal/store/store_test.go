@@ -145,6 +145,72 @@ func TestAChangeDropsWhatItNamesAndVoidsAnswersUnderWay(t *testing.T) {
 	}
 }
 
+func TestNoPathFromBeforeAPortArrivedIsNotKept(t *testing.T) {
+	f := newFixture(t, Notices)
+	sent := f.Stamp(0)
+	f.Apply(Change{Kind: PortArrived, GUID: gid(7).GUID()}, 1) // under another name, for all that is known
+	if f.answer(2, sent).Sound {
+		t.Error("it is sound")
+	}
+}
+
+func TestAPortsLIDSettlesWhenItReturns(t *testing.T) {
+	f := newFixture(t, Notices)
+	f.answer(2, f.Stamp(0), pathTo(2))
+	for _, step := range []struct {
+		kind  Kind
+		sound bool
+	}{{PortLeft, false}, {PortArrived, true}} {
+		f.Apply(Change{Kind: step.kind, GUID: gid(2).GUID()}, 1)
+		if f.answer(2, f.Stamp(2), pathTo(2)).Sound != step.sound {
+			t.Errorf("after change %d, a path is sound: %v", step.kind, !step.sound)
+		}
+	}
+}
+
+func TestNoPathIsNeverServedStale(t *testing.T) {
+	f := newFixture(t, Notices)
+	f.answer(9, f.Stamp(0))
+	var p Plan
+	f.Plan(&p, request(entryMask, 9), &policy.Decision{})
+	if f.Stale(&p, request(entryMask, 9), 0, time.Minute) != nil {
+		t.Error("it is")
+	}
+}
+
+func TestANodeRecordNeedsWordOfChangedDescriptions(t *testing.T) {
+	f := newFixture(t, Notices)
+	record := mad.NodeRecord{LID: 2, PortGUID: gid(2).GUID()}.Append(nil)
+	req := mad.NewRequest(mad.Get, mad.AttrNodeRecord, mad.NodeLID, record)
+	var q Question
+	q.Key.Set(req)
+	judge := func(sent cache.Stamp) Verdict {
+		return f.Judge(&q, sent, req.AppendReply(nil, mad.NodeRecordSize, record), false)
+	}
+	early := f.Stamp(0)
+	f.Apply(Change{Kind: Descriptions}, 0)
+	if judge(early).Sound {
+		t.Error("one from before the subscription is sound")
+	}
+	f.Keep(&q, 0, new(judge(f.Stamp(0))))
+	for _, told := range []bool{true, false} {
+		f.view.Descriptions = told
+		if resp, _ := f.Lookup(nil, req, &policy.Decision{}, time.Minute); (resp != nil) != told {
+			t.Errorf("told of changes: %v; served after a minute: %v", told, !told)
+		}
+	}
+}
+
+func TestALateAnswerYieldsToANewerTable(t *testing.T) {
+	f := newFixture(t, Notices)
+	q, sent, old := f.question(rowMask, 2), f.Stamp(0), pathTo(2)
+	old.SL = 3
+	f.Install(f.table(time.Second, pathTo(2)))
+	if v := f.Judge(q, sent, q.Request().AppendReply(nil, mad.PathRecordSize, old.Append(nil)), false); v.Sound || v.Mismatch != nil {
+		t.Errorf("sound: %v, mismatch: %v", v.Sound, v.Mismatch)
+	}
+}
+
 func TestAMismatchNamesItsFields(t *testing.T) {
 	f := newFixture(t, Notices)
 	f.fill(0)
@@ -182,6 +248,23 @@ func TestLeasesFollowTheMaster(t *testing.T) {
 		f.Plan(&p, request(entryMask, 2), &policy.Decision{})
 		if f.Stale(&p, request(entryMask, 2), 0, lastVoucher+10*time.Minute) == nil {
 			t.Error("it does not serve through an outage")
+		}
+	})
+	t.Run("an answer under way", func(t *testing.T) {
+		f := newFixture(t, FullCover)
+		sent := f.Stamp(0)
+		f.Apply(Change{Kind: Doubted, At: time.Minute}, 1)
+		if f.answer(2, sent, pathTo(2)).Sound {
+			t.Error("it would be kept without a lease")
+		}
+	})
+	t.Run("no path", func(t *testing.T) {
+		f := newFixture(t, FullCover)
+		f.answer(9, f.Stamp(0))
+		f.Apply(Change{Kind: Lapsed, At: 4 * time.Second}, 4*time.Second)
+		f.SetTTLs(TTLs{Covered: time.Hour, Long: time.Hour, Short: time.Hour, Negative: 2 * time.Second})
+		if f.serves(entryMask, 9, 4*time.Second) {
+			t.Error("its age counts from the last voucher")
 		}
 	})
 	t.Run("back", func(t *testing.T) {
