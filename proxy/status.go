@@ -53,6 +53,8 @@ type Status struct {
 	Rules    []RuleCount   `json:"rules"`    // those that have decided a query
 	Failures []Failure     `json:"failures"` // the latest, oldest first
 	Master   *MasterStatus `json:"master,omitempty"`
+
+	Storage *StorageStatus `json:"storage,omitempty"` // once its replica is built
 }
 
 // RuleCount is how many queries one rule has decided.
@@ -93,7 +95,7 @@ func (e *Engine) Status() Status {
 		QoS: view.QoS.String(), SASilent: e.fabric.Silent(), Entries: held.Entries, Bytes: held.Bytes,
 		Tables: held.Tables, TablePaths: held.TablePaths, TableBytes: held.TableBytes, ReplicaAge: held.OldestTable.Seconds(),
 		Drops: map[string]uint64{}, Invalidations: map[string]uint64{}, Master: e.master.status(),
-		SA: e.sa.Stats(), Degraded: e.degraded(),
+		SA: e.sa.Stats(), Degraded: e.degraded(), Storage: e.storageStatus(),
 	}
 	s.Subscriptions, s.Subscribers, s.Drops["dead_subscriber"] = e.subs.Counts()
 	s.Drops["unclaimed"], s.Drops["log_line"] = view.Port.Dropped, e.log.Dropped()

@@ -46,3 +46,20 @@ func (e *Engine) preloadStorage(ctx context.Context) (Preloaded, error) {
 	}
 	return Preloaded{Table: "storage", Records: len(held.Units)}, err
 }
+
+// StorageStatus is the size and state of the replica of the fabric's storage.
+type StorageStatus struct {
+	InUse    bool    `json:"in_use"` // it is kept up
+	Units    int     `json:"units"`
+	Problems int     `json:"problems"` // units that could not be read to the end
+	Bytes    int     `json:"bytes"`
+	Age      float64 `json:"age"` // of the last sweep, in seconds
+}
+
+func (e *Engine) storageStatus() *StorageStatus {
+	s := e.storage.Status()
+	if s.Swept.IsZero() {
+		return nil
+	}
+	return &StorageStatus{s.InUse, s.Units, s.Problems, s.Bytes, time.Since(s.Swept).Seconds()}
+}
