@@ -262,3 +262,25 @@ func TestManualCommandLines(t *testing.T) {
 		t.Errorf("only %d command lines ran", ran)
 	}
 }
+
+func TestManualLinks(t *testing.T) {
+	t.Chdir("../..")
+	pages := readFiles(t, "README.md", "docs/*.md")
+	link, heading := regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`), regexp.MustCompile(`(?m)^#+ (.*)`)
+	punctuation := regexp.MustCompile(`[^\w -]`)
+	for name, text := range pages {
+		for _, m := range link.FindAllStringSubmatch(text, -1) {
+			file, anchor := filepath.Join(filepath.Dir(name), m[1]), m[2]
+			if m[1] == "" {
+				file = name
+			}
+			page, inManual := pages[file]
+			_, err := os.Stat(file)
+			if err != nil || inManual && anchor != "" && !slices.ContainsFunc(heading.FindAllStringSubmatch(page, -1), func(h []string) bool {
+				return strings.ReplaceAll(strings.ToLower(punctuation.ReplaceAllString(h[1], "")), " ", "-") == anchor
+			}) {
+				t.Errorf("%s: the link %s leads nowhere", name, m[0])
+			}
+		}
+	}
+}
