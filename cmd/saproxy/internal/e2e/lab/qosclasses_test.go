@@ -28,7 +28,7 @@ func classOf(ranges []qospolicy.Range, v uint64) uint64 {
 // pathOf asks as rdma_cm does.
 func pathOf(t *testing.T, c *sa.Client, p mad.PathRecord) mad.PathRecord {
 	t.Helper()
-	return onlyPath(t, must(c.Do(t.Context(), mad.NewRequest(mad.Get, mad.AttrPathRecord, rdmaCMMask, p.Append(nil))))(t))
+	return onlyPath(t, must(c.Do(t.Context(), mad.NewRequest(mad.Get, mad.AttrPathRecord, rdmaCMMask|mad.PathSGID|mad.PathDGID, p.Append(nil))))(t))
 }
 
 func TestOpenSMAnswersAClassAlike(t *testing.T) {
