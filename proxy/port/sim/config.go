@@ -25,6 +25,9 @@ type Config struct {
 	TransactionCost, RecordCost time.Duration
 	// QoSRecordCost replaces RecordCost for paths while QoS is on, unless it is 0.
 	QoSRecordCost time.Duration
+	// Weight multiplies the costs of all nodes but the SMs', so that a sample of them loads
+	// the SA as all would; 0 means 1.
+	Weight float64
 	// Queue is how many requests may wait for the SA; 0 means 500,000, which is the ten
 	// seconds of Gets that OpenSM lets pile up. The rest are dropped.
 	Queue int
@@ -72,7 +75,7 @@ func (c Config) Check() error {
 	if c.Nodes < 0 || c.Nodes > most {
 		return fmt.Errorf("cannot have %d nodes: with an LMC of %d there are LIDs for 1 to %d", c.Nodes, c.LMC, most)
 	}
-	if c.Queue < 0 || min(c.TransactionCost, c.RecordCost, c.QoSRecordCost, c.Sweep) < 0 {
+	if c.Queue < 0 || c.Weight < 0 || min(c.TransactionCost, c.RecordCost, c.QoSRecordCost, c.Sweep) < 0 {
 		return errors.New("the SA's queue, costs and sweep time must not be negative")
 	}
 	return nil

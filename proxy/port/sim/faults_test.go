@@ -162,3 +162,14 @@ func TestAliases(t *testing.T) {
 		leadsTo(0)
 	})
 }
+
+func TestWeightSparesTheSMsNode(t *testing.T) {
+	onFabric(t, sim.Config{TransactionCost: time.Microsecond, Weight: 25}, func(t *testing.T, f *sim.Fabric) {
+		for node, want := range map[int]time.Duration{0: 25 * time.Microsecond, f.SM(): time.Microsecond} {
+			newClient(t, f.Port(node)).expect(getPath(f, 0, 1), mad.StatusOK)
+			if got := f.ResetStats().Busy; got != want {
+				t.Errorf("a query of node %d cost %v, want %v", node, got, want)
+			}
+		}
+	})
+}

@@ -82,13 +82,13 @@ func (f *Fabric) notifyLink() {
 	})
 }
 
-// sendNextReport reports whether there was a Report to send.
-func (f *Fabric) sendNextReport() bool {
+// sendNextReport returns the subscriber's LID, or 0 if there was no Report to send.
+func (f *Fabric) sendNextReport() mad.LID {
 	r := &f.reporter
 	for len(r.audience) == 0 {
 		var ok bool
 		if r.current, ok = r.notices.pop(); !ok {
-			return false
+			return 0
 		}
 		r.audience = f.subnet.audience(r.current)
 	}
@@ -100,7 +100,7 @@ func (f *Fabric) sendNextReport() bool {
 	r.pending[m.TID()] = &report{packet: f.fromSA(m, to)}
 	f.stats.Reports++
 	f.tryReport(m.TID())
-	return true
+	return to.LID
 }
 
 func (f *Fabric) tryReport(tid mad.TID) {

@@ -68,15 +68,22 @@ func (f *Fabric) work(start time.Time) {
 	var resp mad.Message
 	var req request
 	cost := f.cfg.TransactionCost
-	if s.reported = (!s.reported || s.queue.len() == 0) && f.sendNextReport(); !s.reported {
+	var client mad.LID
+	if !s.reported || s.queue.len() == 0 {
+		client = f.sendNextReport()
+	}
+	if s.reported = client != 0; !s.reported {
 		if req, s.working = s.queue.pop(); !s.working {
 			return
 		}
 		if req.arrived.After(start) {
 			start = req.arrived
 		}
-		resp = f.respond(req)
+		resp, client = f.respond(req), req.from.LID
 		cost += f.recordsCost(resp)
+	}
+	if n := f.subnet.owner(client); f.cfg.Weight != 0 && n != nil && n.index < f.cfg.Nodes {
+		cost = time.Duration(float64(cost) * f.cfg.Weight)
 	}
 	f.stats.Busy += cost
 	end, faults := start.Add(cost), f.faults

@@ -29,26 +29,29 @@ const (
 type event struct {
 	name   string
 	window time.Duration
-	happen func(*sim.Fabric)
+	happen func(*site)
 }
 
-var events = []event{
-	{"steady state", 30 * time.Minute, func(*sim.Fabric) {}},
-	{"flap, same paths", 2 * time.Minute, func(f *sim.Fabric) { f.FlapLink(sim.Link{}) }},
-	{"flap, half of the paths slower", 5 * time.Minute, func(f *sim.Fabric) { f.FlapLink(sim.Link{Rate: 7}, everyNth(2)...) }},
-	{"500 nodes reboot", 10 * time.Minute, func(f *sim.Fabric) {
+const steadyState = "steady state"
+
+func steady(window time.Duration) event { return event{steadyState, window, func(*site) {}} }
+
+var (
+	sameFlap   = event{"flap, same paths", 2 * time.Minute, func(s *site) { s.Fabric.FlapLink(sim.Link{}) }}
+	slowerFlap = event{"flap, half of the paths slower", 5 * time.Minute, func(s *site) { s.Fabric.FlapLink(sim.Link{Rate: 7}, everyNth(2)...) }}
+	failover   = event{"SM failover", 5 * time.Minute, func(s *site) { s.Fabric.Failover() }}
+	reboot     = event{"500 nodes reboot", 10 * time.Minute, func(s *site) {
 		for _, node := range everyNth(10) {
-			f.Down(node)
+			s.Fabric.Down(node)
 			time.Sleep(20 * time.Millisecond)
 		}
 		time.Sleep(3 * time.Minute)
 		for _, node := range everyNth(10) {
-			f.Up(node)
+			s.Fabric.Up(node)
 			time.Sleep(60 * time.Millisecond)
 		}
-	}},
-	{"SM failover", 5 * time.Minute, (*sim.Fabric).Failover},
-}
+	}}
+)
 
 // everyNth returns one node in n, in runs of 50 as racks would be.
 func everyNth(n int) (nodes []int) {
@@ -73,13 +76,17 @@ func TestScaleBackground(t *testing.T) {
 			c.Notices.Reports, c.Cache.UnsubscribedTTL, c.Replica.UnsubscribedSweep = false, 5*time.Minute, 5*time.Minute
 		}},
 	} {
-		inBubble(t, setting.name, func(t *testing.T) { background(t, configure(setting.change)) })
+		inBubble(t, setting.name, func(t *testing.T) {
+			cfg := siteConfig{asking: cmp.Or(*sample, 200), engine: configure(setting.change)}
+			background(t, cfg, steady(30*time.Minute), sameFlap, slowerFlap, reboot, failover)
+		})
 	}
 }
 
-func background(t *testing.T, engine *proxy.Config) {
-	asking := min(cmp.Or(*sample, 200), bigFabric)
-	c, weight := start(t, bigFabric, asking, engine)
+func background(t *testing.T, cfg siteConfig, events ...event) {
+	cfg.nodes, cfg.asking = bigFabric, min(cfg.asking, bigFabric)
+	c := startSite(t, cfg)
+	asking, weight := cfg.asking, c.weight
 	// Jobs start at different times, and so do the proxies' periods.
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -92,7 +99,7 @@ func background(t *testing.T, engine *proxy.Config) {
 			if err := node.Engine.Preload(ctx, []string{bench.RDMACM.Name}, nil); err != nil {
 				t.Error(err)
 			}
-			keepAsking(ctx, c, node, &tally)
+			keepAsking(ctx, c.Cluster, node, &tally)
 		})
 	}
 	time.Sleep(6 * time.Minute)
@@ -100,11 +107,12 @@ func background(t *testing.T, engine *proxy.Config) {
 	out := tabwriter.NewWriter(t.Output(), 0, 0, 2, ' ', tabwriter.AlignRight)
 	defer out.Flush()
 	fmt.Fprintf(t.Output(), "Simulated: %d nodes, %d of them with an engine; counts are for the whole fabric.\n", bigFabric, asking)
-	fmt.Fprintln(out, "\twindow\tqueries\trecords\tReports\tdropped\tSA busy\tmean load\tpeak 1 s\tpeak 10 s\tlookups\tstale\tlast stale\tfailed\t")
+	fmt.Fprintln(out, "\twindow\tnodes' queries\tReports\tdropped\tSA busy\tmean load\tpeak 1 s\tpeak 10 s\tlookups\tstale\tlast stale\tfailed\t")
 	for _, e := range events {
 		c.Fabric.ResetStats()
+		c.queries.Store(0)
 		done, wrong, failed := tally.Done(), tally.Wrong.Load(), tally.Failed.Load()
-		wg.Go(func() { e.happen(c.Fabric) })
+		wg.Go(func() { e.happen(c) })
 		busy := []time.Duration{0} // so far, second by second
 		lastStale, stale := 0, wrong
 		for second := range int(e.window / time.Second) {
@@ -115,17 +123,21 @@ func background(t *testing.T, engine *proxy.Config) {
 			}
 		}
 		s := c.Fabric.Stats()
+		reports := float64(s.Reports)
+		if !cfg.master { // or they are the master's, which stands only for itself
+			reports *= weight
+		}
 		mean := s.Busy.Seconds() / e.window.Seconds()
-		fmt.Fprintf(out, "%s\t%.0f min\t%.0f\t%.0f\t%.0f\t%.0f\t%.1f s\t%.1f%%\t%.0f%%\t%.0f%%\t%.0f\t%.0f\t%d s\t%.0f\t\n",
-			e.name, e.window.Minutes(), float64(s.Transactions())*weight, float64(s.Records)*weight, float64(s.Reports)*weight,
+		fmt.Fprintf(out, "%s\t%.0f min\t%.0f\t%.0f\t%.0f\t%.1f s\t%.2f%%\t%.0f%%\t%.0f%%\t%.0f\t%.0f\t%d s\t%.0f\t\n",
+			e.name, e.window.Minutes(), float64(c.queries.Load())*weight, reports,
 			float64(s.Dropped)*weight, s.Busy.Seconds(), 100*mean, 100*peak(busy, 1), 100*peak(busy, 10),
 			float64(tally.Done()-done)*weight, float64(stale-wrong)*weight, lastStale, float64(tally.Failed.Load()-failed)*weight)
-		if e.name == events[0].name && (mean >= budget || tally.Right.Load() != tally.Done()) {
+		if e.name == steadyState && (mean >= budget || tally.Right.Load() != tally.Done()) {
 			t.Errorf("steady state: load %.3f and %d of %d answers right, want under %v and all", mean, tally.Right.Load(), tally.Done(), budget)
 		}
 	}
 
-	time.Sleep(engine.Cache.TTL)
+	time.Sleep(cfg.engine.Cache.TTL)
 	done, right := tally.Done(), tally.Right.Load()
 	time.Sleep(5 * time.Minute)
 	if done, right = tally.Done()-done, tally.Right.Load()-right; done == 0 || right != done {

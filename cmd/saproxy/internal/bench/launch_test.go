@@ -37,17 +37,20 @@ func needScale(t *testing.T) {
 // slowed so that each of those loads it like all the nodes that it stands for, whose
 // number is returned.
 func start(t *testing.T, nodes, asking int, engine *proxy.Config) (*cluster.Cluster, float64) {
-	weight := float64(nodes) / float64(asking)
-	fabric := sim.DefaultConfig()
-	fabric.Nodes, fabric.Queue = nodes, int(float64(fabric.Queue)/weight)
-	fabric.TransactionCost = time.Duration(float64(fabric.TransactionCost) * weight)
-	fabric.RecordCost = time.Duration(float64(fabric.RecordCost) * weight)
+	fabric := sampled(nodes, asking)
 	c, err := cluster.New(cluster.Config{Fabric: fabric, Proxy: engine, Sample: asking})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(c.Close)
-	return c, weight
+	return c, fabric.Weight
+}
+
+func sampled(nodes, asking int) sim.Config {
+	fabric := sim.DefaultConfig()
+	fabric.Nodes, fabric.Weight = nodes, float64(nodes)/float64(asking)
+	fabric.Queue = int(float64(fabric.Queue) / fabric.Weight)
+	return fabric
 }
 
 // inBubble runs a subtest on a fake clock. That wakes one goroutine at a time, and a

@@ -24,6 +24,8 @@ type Config struct {
 	// Sample, if not 0, is how many of the nodes ask. They are spread evenly; the others
 	// are only destinations.
 	Sample int
+	// Prepare, if set, is given the fabric before any node starts, and may change *Proxy.
+	Prepare func(*sim.Fabric)
 }
 
 // Cluster is a fabric, and those of its nodes that ask.
@@ -48,6 +50,9 @@ func New(cfg Config) (*Cluster, error) {
 		return nil, err
 	}
 	c := &Cluster{Fabric: sim.New(cfg.Fabric)}
+	if cfg.Prepare != nil {
+		cfg.Prepare(c.Fabric)
+	}
 	asking := c.Fabric.Nodes()
 	if cfg.Sample > 0 {
 		asking = min(asking, cfg.Sample)

@@ -24,6 +24,15 @@ const firstPortNumber = 1024
 type Job struct {
 	Ranks    int // on each node
 	InFlight int // lookups that each rank has under way
+	// Ports are the port numbers on which the ranks listen. Without them, they count up.
+	Ports []uint16
+}
+
+func (j Job) port(rank int) uint16 {
+	if len(j.Ports) == 0 {
+		return uint16(firstPortNumber + rank)
+	}
+	return j.Ports[rank%len(j.Ports)]
 }
 
 // Tally counts lookups as they end. It may be read meanwhile.
@@ -69,7 +78,7 @@ func (c *Cluster) Launch(ctx context.Context, job Job, tally *Tally) (time.Durat
 				<-gate
 				for k := i / job.Ranks; k < peers(rank, ranks) && ctx.Err() == nil; k += job.InFlight {
 					peer := (rank + 1 + k) % ranks
-					service := bench.TCPService(uint16(firstPortNumber + peer))
+					service := bench.TCPService(job.port(peer))
 					c.Lookup(ctx, node, bench.RDMACM.Request(addresses[node.Number], addresses[peer/job.Ranks], service), tally)
 				}
 			})
