@@ -21,6 +21,7 @@ const twin node = 4
 const (
 	boundReport    = 0
 	boundPortRead  = time.Second
+	boundPKeys     = 3 * time.Second // with two in use
 	boundHeartbeat = 12500 * time.Millisecond
 
 	// emulationSlack is added to each, for a guest on a busy host.
@@ -159,7 +160,7 @@ func compareTwins(t *testing.T, args ...string) {
 		second.heavySweep(t)
 	}
 	partition("full")
-	w.reach(t, "a move out of the default partition", boundPortRead, 60, tenant)
+	w.reach(t, "a move out of the default partition", boundPKeys, 60, tenant)
 	partition("limited")
-	w.lose(t, "becoming a limited member, like the peer", boundPortRead)
+	w.lose(t, "becoming a limited member, like the peer", boundPKeys)
 }
