@@ -29,7 +29,6 @@ func start(t *testing.T, cmd *exec.Cmd) *process {
 func (p *process) output(*testing.T) string { return strings.TrimSpace(p.Output()) }
 func (p *process) signal(s syscall.Signal)  { p.Signal(s) }
 func (p *process) pid() string              { return strconv.Itoa(p.cmd.Process.Pid) }
-func (p *process) running() bool            { return !p.Exited() }
 func (p *process) kill()                    { p.Kill() }
 func (p *process) wait(t *testing.T) int    { t.Helper(); return p.Wait(t) }
 
