@@ -21,7 +21,7 @@ var (
 		Recheck: true, LIDs: []mad.LIDRange{{First: 8, Last: 11}}, GUIDs: []mad.GUID{7},
 	}
 	sampleRequest = mad.VoucherRequest{
-		Nonce: [16]byte{1, 15: 2}, Since: mad.Position{Incarnation: 3, Number: 4}, GUID: 5, Hits: 6, Policy: 7, Rules: 8,
+		Nonce: [16]byte{1, 15: 2}, Since: mad.Position{Incarnation: 3, Number: 4}, GUID: 5, Hits: 6, Policy: mad.Digest{5: 7}, Rules: mad.Digest{8},
 		Name: "n01", Version: "v1.2.3", Degraded: "no kernel front",
 	}
 )

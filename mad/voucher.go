@@ -22,28 +22,28 @@ func (p Position) append(b []byte) []byte {
 
 func parsePosition(b []byte) Position { return Position{be.Uint64(b), be.Uint64(b[8:])} }
 
-// VoucherRequest asks the master what has changed, and reports on the node. Its texts
-// are cut to fit, and are any bytes that the node chose: quote them before printing.
+// VoucherRequest asks the master what has changed, and reports on the node. Its digests
+// and texts are cut to fit, and the texts are any bytes: quote them before printing.
 type VoucherRequest struct {
 	Nonce [16]byte `json:"nonce"`
 	Since Position `json:"since"` // of the node's last voucher
 
 	GUID     GUID   `json:"guid"`
 	Hits     uint64 `json:"hits"`
-	Policy   uint32 `json:"policy"`   // the first bytes of the digest of the node's own rules
-	Rules    uint32 `json:"rules"`    // the same of the master's rules that it holds
+	Policy   Digest `json:"policy"`   // of the node's configuration; 6 bytes
+	Rules    Digest `json:"rules"`    // of the master's rules that it holds; 6 bytes
 	Name     string `json:"name"`     // 64 bytes
-	Version  string `json:"version"`  // 32 bytes
+	Version  string `json:"version"`  // 28 bytes
 	Degraded string `json:"degraded"` // 64 bytes; empty if all is well
 }
 
-const versionSize = 32
+const versionSize, reportedDigestSize = 28, 6
 
 // Message returns the request as a Get.
 func (r VoucherRequest) Message() Message {
 	m := r.Since.append(append(masterHeader(Get, AttrVoucher), r.Nonce[:]...))
 	m = be.AppendUint64(be.AppendUint64(m, uint64(r.GUID)), r.Hits)
-	m = be.AppendUint32(be.AppendUint32(m, r.Policy), r.Rules)
+	m = append(append(m, r.Policy[:reportedDigestSize]...), r.Rules[:reportedDigestSize]...)
 	var version [versionSize]byte
 	copy(version[:], r.Version)
 	return appendText(append(appendText(m, r.Name), version[:]...), r.Degraded)
@@ -55,12 +55,14 @@ func ParseVoucherRequest(m Message) (VoucherRequest, error) {
 	if err != nil {
 		return VoucherRequest{}, err
 	}
-	version, _, _ := bytes.Cut(b[120:120+versionSize], []byte{0})
-	return VoucherRequest{
+	version, _, _ := bytes.Cut(b[124:124+versionSize], []byte{0})
+	r := VoucherRequest{
 		Nonce: [16]byte(b), Since: parsePosition(b[16:]), GUID: GUID(be.Uint64(b[32:])), Hits: be.Uint64(b[40:]),
-		Policy: be.Uint32(b[48:]), Rules: be.Uint32(b[52:]),
-		Name: parseText(b[56:]), Version: string(version), Degraded: parseText(b[152:]),
-	}, nil
+		Name: parseText(b[60:]), Version: string(version), Degraded: parseText(b[152:]),
+	}
+	copy(r.Policy[:reportedDigestSize], b[48:])
+	copy(r.Rules[:reportedDigestSize], b[54:])
+	return r, nil
 }
 
 // LIDRange is the LIDs from First to Last.

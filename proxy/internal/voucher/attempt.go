@@ -2,7 +2,6 @@ package voucher
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -111,7 +110,7 @@ func (c *Client) request(info port.Info) mad.VoucherRequest {
 	r := c.cfg.Report()
 	return mad.VoucherRequest{
 		Since: c.last.Now, GUID: info.GID.GUID(), Hits: r.Hits, Name: r.Name, Version: r.Version, Degraded: r.Degraded,
-		Policy: binary.BigEndian.Uint32(r.Policy[:]), Rules: binary.BigEndian.Uint32(c.documents.rules.held[:]),
+		Policy: r.Policy, Rules: c.documents.rules.held,
 	}
 }
 

@@ -2,14 +2,13 @@ package master
 
 import (
 	"cmp"
-	"encoding/binary"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/mad"
 )
 
@@ -27,8 +26,6 @@ const (
 	forgottenAfter = 24 * time.Hour
 )
 
-var be = binary.BigEndian
-
 // Node is a port of a node, as it last reported itself. All but the LID and the time is
 // its own word: escape the texts before printing.
 type Node struct {
@@ -36,7 +33,7 @@ type Node struct {
 	GUID        mad.GUID  `json:"guid"`
 	LID         mad.LID   `json:"lid"`
 	Version     string    `json:"version"`
-	Policy      string    `json:"policy"` // the digest of its own rules; empty if it has none
+	Policy      string    `json:"policy"` // the digest of its configuration
 	Rules       string    `json:"rules"`  // that of the master's rules that it holds
 	Hits        uint64    `json:"hits"`
 	LastContact time.Time `json:"last_contact"`
@@ -44,11 +41,11 @@ type Node struct {
 	Degraded    string    `json:"degraded,omitempty"`
 }
 
-func shortDigest(first uint32) string {
-	if first == 0 {
+func shortDigest(d mad.Digest) string {
+	if d == (mad.Digest{}) {
 		return ""
 	}
-	return fmt.Sprintf("%08x", first)
+	return config.ShortDigest(d)
 }
 
 // fleet knows the nodes by the LID that their requests come from, which an HCA does not

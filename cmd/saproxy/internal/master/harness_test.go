@@ -50,7 +50,7 @@ func run(t *testing.T, s setup, test func(*world)) {
 		}
 		defer func() { w.master.Close() }()
 		w.client = newClient(t, f.Port(0), f.LID(node), w.site.PublicKey)
-		time.Sleep(10 * time.Second)
+		time.Sleep(25 * time.Second)
 		w.client.voucher()
 		test(w)
 	})

@@ -131,7 +131,7 @@ func (m *Master) Status() Status {
 		Version: m.cfg.Version, Started: m.started, Port: m.port, Key: keyfile.Fingerprint(m.cfg.Key.Public().(ed25519.PublicKey)),
 		Watching: state.Watching(now), Problem: state.Problem, SM: state.SM, SMLID: state.SMLID, Ports: state.Ports,
 		Sees: []string{}, Limits: m.ledger.Limits(), QoS: state.QoS, Classes: state.ClassCount, NoClasses: state.NoClasses,
-		Rules:  shortDigest(be.Uint32(state.Rules.Digest[:])),
+		Rules:  shortDigest(state.Rules.Digest),
 		Sweeps: state.Sweeps, Notices: state.Notices, Changes: m.ledger.Totals(), Requests: m.server.requests(), Nodes: m.fleet.list(now),
 	}
 	if !s.Watching && s.Problem == "" {

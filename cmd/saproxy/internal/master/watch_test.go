@@ -187,6 +187,17 @@ func TestNoVoucherWithoutTheSA(t *testing.T) {
 	})
 }
 
+func TestASlowSAIsStillWatched(t *testing.T) {
+	run(t, setup{}, func(w *world) {
+		w.SetFaults(sim.Faults{Latency: 3 * time.Second})
+		for range 60 {
+			if v := w.after(time.Second); !v.FullCoverage || v.Now != v.Since {
+				w.Fatalf("%+v, %+v", v, w.master.Status())
+			}
+		}
+	})
+}
+
 const lustre, other = 0x10603dc, 0x1060400
 
 func policyFor(id string) string {

@@ -35,7 +35,6 @@ func (v *aliasSurvey) run(ctx context.Context, s *session) error {
 	}
 	records, err := v.read(ctx, s)
 	if err != nil {
-		v.ledger.SetLimit(topicAliases, err.Error())
 		return err
 	}
 	aliases := traits{}

@@ -55,7 +55,7 @@ func (n *notices) run(ctx context.Context, s *session) error {
 	switch {
 	case err == nil:
 		n.ledger.SetLimit(topicNotices, "")
-	case !errors.Is(err, sa.ErrTimeout): // the poller tells of a silent SA
+	case !errors.Is(err, sa.ErrTimeout):
 		n.ledger.SetLimit(topicNotices, fmt.Sprintf("ports that come and go are seen only after the sweep: %v", err))
 	}
 	return err

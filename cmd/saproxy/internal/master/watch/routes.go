@@ -58,7 +58,6 @@ func (v *routeSurvey) run(ctx context.Context, s *session) error {
 	}
 	now, err := readRouting(ctx, s)
 	if err != nil {
-		v.ledger.SetLimit(topicRoutes, err.Error())
 		return err
 	}
 	if v.last != nil {

@@ -32,7 +32,8 @@ const (
 )
 
 const (
-	getTimeout   = 300 * time.Millisecond
+	getTimeout   = 500 * time.Millisecond
+	getRetries   = 5 // so a Get is awaited for about 5 s
 	tableTimeout = 2 * time.Second
 	parallelGets = 8
 )
@@ -49,7 +50,7 @@ type source struct {
 
 func newSource(p port.Port) (*source, error) {
 	cfg := sa.DefaultConfig()
-	cfg.Timeout, cfg.Retries, cfg.Window = getTimeout, 3, 64
+	cfg.Timeout, cfg.Retries, cfg.Window = getTimeout, getRetries, 64
 	client, err := sa.New(p, cfg)
 	if err != nil {
 		return nil, err

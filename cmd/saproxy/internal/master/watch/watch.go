@@ -37,7 +37,10 @@ func Topics() []string {
 
 const (
 	surveyPeriod = 50 * time.Second // between sweeps, for what changes without one
-	retryPause   = time.Second
+	retryPause   = time.Second      // doubles with each failure
+	// failingPause is reached by the third failure in a row. Coverage does not end sooner, as
+	// every change of it shortens the life of all that nodes hold.
+	failingPause = 4 * retryPause
 	// restFactor is how many times its cost to the SA a survey rests, however many sweeps come.
 	restFactor = 250
 )
@@ -74,6 +77,7 @@ func Start(cfg Config) (*Watcher, error) {
 	w := &Watcher{sa: sa, directory: dir, notices: newNotices(cfg.Port, sa, dir, cfg.Ledger)}
 	p := &poller{
 		cfg: cfg, sa: sa, directory: dir, notices: w.notices,
+		port:      &portReader{cfg: cfg, sa: sa, directory: dir},
 		ports:     &portSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger},
 		routes:    &routeSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger},
 		witnesses: &witnessSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger},
@@ -85,10 +89,14 @@ func Start(cfg Config) (*Watcher, error) {
 
 	ctx, cancel := context.WithCancel(context.Background())
 	w.cancel = cancel
+	p.port.read()
+	w.running.Go(func() { p.port.run(ctx) })
 	w.running.Go(func() { p.run(ctx) })
 	w.running.Go(func() { w.notices.resolveArrivals(ctx) })
-	for _, s := range []survey{w.notices, p.ports, p.routes, p.witnesses, p.classes, p.aliases} {
-		w.running.Go(func() { repeat(ctx, s, sa, cfg.Log) })
+	for s, topic := range map[survey]string{
+		w.notices: topicNotices, p.ports: topicPorts, p.routes: topicRoutes, p.aliases: topicAliases, p.witnesses: "", p.classes: "",
+	} {
+		w.running.Go(func() { repeat(ctx, s, topic, sa, cfg) })
 	}
 	return w, nil
 }
@@ -128,8 +136,9 @@ func (t trigger) pull() {
 	}
 }
 
-// repeat runs a survey until ctx ends, the first time on request.
-func repeat(ctx context.Context, s survey, sa *source, log *slog.Logger) {
+// repeat runs a survey until ctx ends, the first time on request. If it keeps failing, that
+// limits the coverage of its topic, if it has one.
+func repeat(ctx context.Context, s survey, topic string, sa *source, cfg Config) {
 	var due <-chan time.Time
 	for pause := retryPause; ; {
 		select {
@@ -145,7 +154,10 @@ func repeat(ctx context.Context, s survey, sa *source, log *slog.Logger) {
 		if err == nil {
 			pause = retryPause
 		} else if !errors.Is(err, context.Canceled) {
-			log.Debug("a survey of the fabric failed", "error", err)
+			cfg.Log.Debug("a survey of the fabric failed", "error", err)
+			if pause >= failingPause && topic != "" {
+				cfg.Ledger.SetLimit(topic, err.Error())
+			}
 			due, pause = time.After(pause), min(2*pause, surveyPeriod)
 		}
 		select {
