@@ -15,7 +15,8 @@ func newDemoCommand() *cobra.Command {
 		Short: "Launch a job on a simulated fabric, without and with saproxy",
 		Long: `Demo starts an all-to-all job on a simulated fabric three times: without saproxy,
 with a proxy on each node, and with those proxies preloaded. It checks every answer,
-and shows what each launch cost the SA. It needs no hardware and no privileges.`,
+and shows what each launch cost the SA. Then it edits a partition, which only a node
+with a master learns of. It needs no hardware and no privileges.`,
 		Example: "  saproxy demo\n  saproxy demo --nodes 256 --json",
 		Args:    cobra.NoArgs,
 	}

@@ -1,5 +1,6 @@
 // Package demo launches a parallel job on the embedded fabric, without and with a proxy
-// on each node, and shows what each launch cost the SA.
+// on each node, and shows what each launch cost the SA. It ends with an edit of the
+// partitions, which only a master catches.
 package demo
 
 import (
@@ -46,6 +47,7 @@ type Report struct {
 	Size
 	Lookups  int64    `json:"lookups"` // in each launch
 	Launches []Launch `json:"launches"`
+	Edit     Edit     `json:"edit"`
 }
 
 // Mode is the way in which the nodes of a launch ask.
@@ -98,6 +100,11 @@ func Run(ctx context.Context, size Size, screen *Screen) (Report, error) {
 		report.Launches = append(report.Launches, l)
 	}
 	screen.conclude(report)
+	var err error
+	if report.Edit, err = edit(ctx); err != nil {
+		return report, err
+	}
+	screen.showEdit(report.Edit)
 	return report, nil
 }
 

@@ -21,6 +21,9 @@ func TestDemo(t *testing.T) {
 				proxied.PathQueries > 3160/4 || preloaded.PathQueries >= proxied.PathQueries {
 				t.Errorf("got %+v", r)
 			}
+			if e := r.Edit; !e.Alone.Stale || e.WithMaster.Stale || e.WithMaster.Seconds > 1.5 {
+				t.Errorf("after the edit: %+v", e)
+			}
 			text := out.String()
 			if !strings.Contains(text, "simulated") || !strings.Contains(text, "All 9,480 answers were checked") || strings.ContainsAny(text, "\r\x1b") != live {
 				t.Errorf("on a terminal: %v; printed:\n%s", live, text)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 )
 
@@ -134,7 +135,21 @@ func (s *Screen) conclude(r Report) {
 	fmt.Fprintf(s.w, "\n%s\nAll %s answers were checked against the SA's own.\n",
 		s.paint(green, fmt.Sprintf("The SA saw %s times fewer path queries, and %s times fewer with preload.", fewer(proxied), fewer(preloaded))),
 		grouped(direct.Right+proxied.Right+preloaded.Right))
-	fmt.Fprintf(s.w, "%s\n", s.paint(dim, "Next: 'make lab' for a real OpenSM, or 'saproxy doctor' on an InfiniBand node."))
+}
+
+func (s *Screen) showEdit(e Edit) {
+	fmt.Fprintf(s.w, "\n%s\n", s.paint(bold, "Now a peer is taken out of its partition. No notice tells of that."))
+	for _, row := range []struct {
+		label string
+		Reaction
+	}{{"a node alone", e.Alone}, {"with a master", e.WithMaster}} {
+		text := s.paint(green, fmt.Sprintf("agrees with the SA after %.1f s", row.Seconds))
+		if row.Stale {
+			text = s.paint(red, fmt.Sprintf("still gives the path, for up to %.0f minutes", proxy.DefaultConfig().Cache.TTL.Minutes()))
+		}
+		fmt.Fprintf(s.w, "  %-*s%s\n", labelWidth-4, row.label, text)
+	}
+	fmt.Fprintf(s.w, "\n%s\n", s.paint(dim, "Next: 'make lab' for a real OpenSM, or 'saproxy doctor' on an InfiniBand node."))
 }
 
 // grouped writes a count with commas between the thousands.

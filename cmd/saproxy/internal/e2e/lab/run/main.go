@@ -1,4 +1,4 @@
-// Command run starts ibsim, OpenSM and saproxy, and keeps them up until it is
+// Command run starts ibsim, OpenSM, a master and saproxy, and keeps them up until it is
 // interrupted. `make lab` runs it.
 package main
 
@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	minHosts = 3
+	minHosts = 4
 	maxHosts = 1000 // ibsim takes 256 switches
 
-	local, peer lab.Host = 1, 2
+	local, peer, masterHost lab.Host = 1, 2, 3
 )
 
 func main() {
@@ -39,13 +39,15 @@ func main() {
 	fmt.Println("Building saproxy, and starting ibsim and OpenSM...")
 	l := lab.New(s, *hosts)
 	sm := l.StartSM(lab.SMConfig{})
-	daemon := l.StartDaemon(local, "", "--steer")
+	master := l.StartMaster(masterHost, sm)
+	daemon := l.StartDaemon(local, master.NodeConfig(), "--steer")
 	daemon.Await("it to steer the port", func() bool {
 		info := l.Info(local)
 		return info.SMLID == info.LID
 	})
 	fmt.Printf(`
-%d hosts are up. OpenSM runs on host0, and saproxy on %v. In another terminal, ask twice:
+%d hosts are up. OpenSM runs on host0, saproxy on %v, and its master on host3.
+In another terminal, ask twice:
 
   (cd %s && %s %s --sgid-to-dgid %v-%v)
 
@@ -53,11 +55,15 @@ and see one miss and one hit:
 
   %s status --control %s
 
+The master lists the node, and what it can see under ibsim:
+
+  %[8]s fleet status --control %[10]s
+
 The programs' output is in %[3]s. Ctrl-C stops them and removes it.
-`, *hosts, local, l.Dir, strings.Join(l.Env(local), " "), lab.Program(s, "saquery"), local.GID(), peer.GID(), lab.Binary(s), daemon.Control)
+`, *hosts, local, l.Dir, strings.Join(l.Env(local), " "), lab.Program(s, "saquery"), local.GID(), peer.GID(), lab.Binary(s), daemon.Control, master.Control)
 
 	for ctx.Err() == nil {
-		for _, p := range []*lab.Process{l.Simulator(), sm.Process, daemon.Process} {
+		for _, p := range []*lab.Process{l.Simulator(), sm.Process, master.Process, daemon.Process} {
 			p.Await("Ctrl-C", func() bool { return !p.Exited() })
 		}
 		select {
