@@ -44,10 +44,16 @@ func (s *soak) churn(ctx context.Context, r *rand.Rand) {
 			f.SetFaults(sim.Faults{})
 		})
 	}
+	portBound, smLIDBound, newSMBound := portBound, smLIDBound, newSMBound
+	linkBound, silentBound, editBound := ttl, ttl, ttl
+	if s.masters != nil {
+		portBound, smLIDBound, newSMBound = noticeBound, sweepBound, sweepBound
+		linkBound, silentBound, editBound = sweepBound, surveyBound, sweepBound
+	}
 	link := func() sim.Link { return sim.Link{MTU: mad.MTU(3 + r.IntN(3))} }
 
 	for sleep(ctx, s.pause(r)) {
-		switch node := r.IntN(nodes); r.IntN(24) {
+		switch node := r.IntN(nodes); r.IntN(26) {
 		default:
 			if slices.Contains(asking, node) {
 				s.truth.disturb(func() { reboot(node, s.truth.worst) })
@@ -55,15 +61,16 @@ func (s *soak) churn(ctx context.Context, r *rand.Rand) {
 				reboot(node, portBound)
 			}
 		case 0, 1:
-			s.change("link flap", ttl, func() { f.FlapLink(link(), r.Perm(nodes)[:r.IntN(nodes)]...) })
+			s.change("link flap", linkBound, func() { f.FlapLink(link(), r.Perm(nodes)[:r.IntN(nodes)]...) })
+			s.letMasterLook(ctx, sweepBound)
 		case 2:
-			s.change("silent reroute", ttl, func() { f.SetLink(link(), node) })
+			s.change("silent reroute", silentBound, func() { f.SetLink(link(), node) })
+			s.letMasterLook(ctx, surveyBound)
 		case 3:
 			pkeys := [][]mad.PKey{{mad.DefaultPKey}, {mad.DefaultPKey, 0x8010}, {mad.DefaultPKey.Partition()}}[r.IntN(3)]
-			s.change("partition edit", ttl, func() { f.SetPKeys(node, pkeys...) })
+			s.change("partition edit", editBound, func() { s.editPartitions(func() { f.SetPKeys(node, pkeys...) }) })
 		case 4:
-			rule := sim.QoSRule{FirstID: bench.TCPService(0), SL: mad.SL(r.IntN(4))}
-			s.change("QoS edit", ttl, func() { f.SetQoS(r.IntN(2) == 0, rule) })
+			s.change("QoS edit", editBound, func() { s.editQoS(r) })
 		case 5:
 			newSM("failover", smLIDBound, f.Failover)
 		case 6:
@@ -86,8 +93,48 @@ func (s *soak) churn(ctx context.Context, r *rand.Rand) {
 			fault("silent or busy SA", []sim.Faults{{Silent: true}, {Busy: true}}[r.IntN(2)])
 		case 11:
 			fault("no tables", sim.Faults{Tables: []sim.TableFault{sim.TablesRefused, sim.TablesIgnored, sim.TablesCut}[r.IntN(3)]})
+		case 12, 13:
+			if s.masters != nil {
+				s.count("master away during a reboot")
+				s.truth.disturb(func() {
+					sm := f.SM()
+					s.masters.stop(sm)
+					reboot(node, s.truth.worst)
+					s.masters.start(sm)
+				})
+			}
 		}
 	}
+}
+
+// letMasterLook waits, as a master cannot see a change that is undone before it has looked.
+func (s *soak) letMasterLook(ctx context.Context, d time.Duration) {
+	if s.masters != nil && !s.realTime {
+		sleep(ctx, d)
+	}
+}
+
+func (s *soak) editPartitions(apply func()) {
+	if s.masters == nil {
+		apply()
+		return
+	}
+	s.masters.EditPartitions(apply)
+	s.Fabric.Sweep()
+}
+
+func (s *soak) editQoS(r *rand.Rand) {
+	sl, either := mad.SL(r.IntN(4)), r.IntN(2)
+	if s.masters == nil {
+		s.Fabric.SetQoS(either == 0, sim.QoSRule{FirstID: bench.TCPService(0), SL: sl})
+		return
+	}
+	if s.realTime {
+		s.truth.editClasses(s.truth.worst)
+	}
+	s.truth.editClasses(sweepBound)
+	s.masters.editPolicy(uint16(1+either), sl)
+	s.Fabric.Sweep()
 }
 
 // change makes a change and records its effects, at once and after the SM's sweep.

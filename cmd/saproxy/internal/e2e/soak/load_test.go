@@ -24,7 +24,7 @@ func (s *soak) questions(node int) (all []*question) {
 	add := func(shape bench.Shape, req mad.Message) {
 		all = append(all, &question{node: node, shape: shape, request: req, current: s.Fabric.Answer(node, req)})
 	}
-	for i := range nodes {
+	for i := range s.Fabric.Nodes() {
 		for _, shape := range bench.Shapes {
 			add(shape, shape.Request(s.Peer(node), s.Peer(i), bench.TCPService(uint16(i%2))))
 		}

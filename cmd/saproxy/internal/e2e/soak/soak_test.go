@@ -13,12 +13,13 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/cluster"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 )
 
 var (
-	length = flag.Duration("soak", 3*time.Second, "how long to soak, half of it on each clock")
+	length = flag.Duration("soak", 4*time.Second, "how long to soak, a quarter of it in each of four ways")
 	seed   = flag.Uint64("seed", 1, "the seed of the events; 0 picks one")
 )
 
@@ -31,11 +32,12 @@ const (
 
 type soak struct {
 	*cluster.Cluster
-	t      *testing.T
-	dir    string
-	truth  truth
-	stop   context.CancelFunc
-	engine proxy.Config
+	t       *testing.T
+	dir     string
+	truth   truth
+	stop    context.CancelFunc
+	engine  proxy.Config
+	masters *masters // nil without
 	// operating is full during an operator's command, whose buffers are no leak.
 	operating chan struct{}
 
@@ -46,30 +48,32 @@ type soak struct {
 	counts map[string]int
 }
 
-// TestSoak runs on two clocks. The fake one covers hours of the default configuration,
+// TestSoak runs on two clocks, without and with masters. The fake one covers hours of the default configuration,
 // and holds each answer to its exact bound. The real one has short TTLs, and real races.
 func TestSoak(t *testing.T) {
 	if *seed == 0 {
 		*seed = rand.Uint64()
 	}
 	t.Logf("-seed %d", *seed)
-	t.Run("fake clock", func(t *testing.T) {
-		s := &soak{engine: proxy.DefaultConfig(), queryGap: 100 * time.Millisecond, eventGap: 30 * time.Second}
-		withoutLeaks(t, func(elapsed func() time.Duration) {
-			synctest.Test(t, func(t *testing.T) { s.run(t, elapsed) })
+	for name, withMasters := range map[string]bool{"alone": false, "with masters": true} {
+		t.Run("fake clock, "+name, func(t *testing.T) {
+			s := &soak{engine: proxy.DefaultConfig(), queryGap: 100 * time.Millisecond, eventGap: 30 * time.Second}
+			withoutLeaks(t, func(elapsed func() time.Duration) {
+				synctest.Test(t, func(t *testing.T) { s.run(t, withMasters, elapsed) })
+			})
 		})
-	})
-	t.Run("real clock", func(t *testing.T) {
-		s := &soak{engine: proxy.DefaultConfig(), queryGap: time.Millisecond, eventGap: 150 * time.Millisecond, realTime: true}
-		c := &s.engine
-		c.Cache.TTL, c.Cache.UnsubscribedTTL, c.Cache.NegativeTTL, c.Cache.ServeStale = 3*time.Second, time.Second, time.Second/4, time.Second
-		c.Replica.Sweep, c.Replica.UnsubscribedSweep, c.Notices.Heartbeat = 3*time.Second, time.Second, time.Second/2
-		withoutLeaks(t, func(elapsed func() time.Duration) { s.run(t, elapsed) })
-	})
+		t.Run("real clock, "+name, func(t *testing.T) {
+			s := &soak{engine: proxy.DefaultConfig(), queryGap: time.Millisecond, eventGap: 150 * time.Millisecond, realTime: true}
+			c := &s.engine
+			c.Cache.TTL, c.Cache.UnsubscribedTTL, c.Cache.NegativeTTL, c.Cache.ServeStale = 3*time.Second, time.Second, time.Second/4, time.Second
+			c.Replica.Sweep, c.Replica.UnsubscribedSweep, c.Notices.Heartbeat = 3*time.Second, time.Second, time.Second/2
+			withoutLeaks(t, func(elapsed func() time.Duration) { s.run(t, withMasters, elapsed) })
+		})
+	}
 }
 
-// run soaks until elapsed, which tells real time, reaches half of the length.
-func (s *soak) run(t *testing.T, elapsed func() time.Duration) {
+// run soaks until elapsed, which tells real time, reaches a quarter of the length.
+func (s *soak) run(t *testing.T, withMasters bool, elapsed func() time.Duration) {
 	s.t, s.dir, s.counts, s.operating = t, t.TempDir(), map[string]int{}, make(chan struct{}, 1)
 	s.engine.Cache.Entries = 256 // fewer than the questions, so that entries are evicted
 	fabric := sim.DefaultConfig()
@@ -80,6 +84,16 @@ func (s *soak) run(t *testing.T, elapsed func() time.Duration) {
 	}
 	defer s.Close()
 	s.truth.fabric, s.truth.worst = s.Fabric, s.engine.Cache.TTL+s.engine.Cache.ServeStale
+	if withMasters {
+		ttl := proxy.DefaultMasterTTL
+		if s.realTime {
+			ttl = s.engine.Cache.TTL
+		}
+		s.masters = startMasters(t, s.Cluster, s.engine, ttl)
+		defer s.masters.close()
+		s.truth.worst += surveyBound
+		s.truth.unsettle(reunionBound)
+	}
 	if s.realTime {
 		s.truth.worst += 5 * time.Second // for a loaded machine
 	}
@@ -113,10 +127,10 @@ func (s *soak) run(t *testing.T, elapsed func() time.Duration) {
 		}
 		s.operating <- struct{}{}
 		defer func() { <-s.operating }()
-		return liveHeap(), runtime.NumGoroutine()
+		return harness.LiveHeap(), runtime.NumGoroutine()
 	}
-	warmHeap, warmGoroutines := runUntil(*length / 6)
-	heap, goroutines := runUntil(*length / 2)
+	warmHeap, warmGoroutines := runUntil(*length / 12)
+	heap, goroutines := runUntil(*length / 4)
 	s.stop()
 	tasks.Wait()
 
@@ -180,12 +194,4 @@ func withoutLeaks(t *testing.T, run func(elapsed func() time.Duration)) {
 			t.Fatalf("%d goroutines run, and %d did:\n%s", runtime.NumGoroutine(), goroutines, stacks[:runtime.Stack(stacks, true)])
 		}
 	}
-}
-
-func liveHeap() int64 {
-	runtime.GC()
-	runtime.GC() // empties the pools
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return int64(m.HeapAlloc)
 }

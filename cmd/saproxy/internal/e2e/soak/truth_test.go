@@ -36,6 +36,9 @@ type truth struct {
 
 	mu        sync.Mutex
 	unsettled time.Time // until then a notice may go missing
+	// oldClasses is until when nodes may have the classes of a former QoS policy, and so give
+	// one ServiceID the SL of another.
+	oldClasses time.Time
 }
 
 // record notes which answers a change has ended.
@@ -59,6 +62,9 @@ func (t *truth) record(change string, bound time.Duration) {
 // running become the worst, and so do those that start before the proxies have recovered.
 func (t *truth) disturb(disturbance func()) {
 	t.mu.Lock()
+	if time.Now().Before(t.oldClasses) {
+		t.oldClasses = time.Now().Add(t.worst)
+	}
 	for _, q := range t.questions {
 		for i, f := range q.former {
 			if time.Since(f.changed) <= f.bound {
@@ -68,9 +74,50 @@ func (t *truth) disturb(disturbance func()) {
 	}
 	t.mu.Unlock()
 	disturbance()
+	t.unsettle(recovery)
+}
+
+// unsettle gives the worst bound to the changes within d from now.
+func (t *truth) unsettle(d time.Duration) {
 	t.mu.Lock()
-	t.unsettled = time.Now().Add(recovery)
-	t.mu.Unlock()
+	defer t.mu.Unlock()
+	t.unsettled = time.Now().Add(d)
+}
+
+// editClasses notes an edit of the QoS policy under a master.
+func (t *truth) editClasses(bound time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if time.Now().Before(t.unsettled) {
+		bound = t.worst
+	}
+	if until := time.Now().Add(bound); until.After(t.oldClasses) {
+		t.oldClasses = until
+	}
+}
+
+func withoutSL(m mad.Message) mad.Message {
+	if m == nil || m.Attr() != mad.AttrPathRecord || m.Status() != mad.StatusOK {
+		return m
+	}
+	m = slices.Clone(m)
+	for record := range m.Records() {
+		record[53] &^= 0xf
+	}
+	return m
+}
+
+// settle ends the bounds of all changes after a time.
+func (t *truth) settle(after time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, q := range t.questions {
+		for i, f := range q.former {
+			if f.changed.After(after) {
+				q.former[i].bound = min(f.bound, time.Since(f.changed))
+			}
+		}
+	}
 }
 
 // judge reports an answer that the SA would not have given at any time within the bounds
@@ -78,12 +125,16 @@ func (t *truth) disturb(disturbance func()) {
 func (t *truth) judge(q *question, asked time.Time, got mad.Message) (stale bool, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if bench.Same(got, q.current) || bench.Same(got, t.fabric.Answer(q.node, q.request)) {
+	same := bench.Same
+	if asked.Before(t.oldClasses) {
+		same = func(a, b mad.Message) bool { return bench.Same(withoutSL(a), withoutSL(b)) }
+	}
+	if same(got, q.current) || same(got, t.fabric.Answer(q.node, q.request)) {
 		return false, nil
 	}
 	why := "the SA has not said that lately"
 	for _, f := range q.former {
-		if !bench.Same(got, f.answer) {
+		if !same(got, f.answer) {
 			continue
 		}
 		age := asked.Sub(f.changed)
