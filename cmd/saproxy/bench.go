@@ -38,7 +38,7 @@ give --target local. The exit status is 1 if an answer was wrong or missing.`,
 	plan, flags := bench.DefaultPlan(), cmd.Flags()
 	spec := flags.String("port", "", "the `PORT` to ask from (default: the first InfiniBand port)")
 	flags.StringSliceVar(&plan.Targets, "target", nil, "whom to load: sa, local or a `LID` (default: sa, and local if a proxy runs)")
-	shapes := flags.StringSlice("shape", nil, "ask like this `CLIENT`: "+bench.ShapeNames()+" (default: all)")
+	shapes := flags.StringSlice("shape", nil, "ask like this `CLIENT`: "+bench.ShapeNames()+" (default: all but ipoib, which a proxy forwards)")
 	numberFlag(cmd, "sa", "the `LID` of the SA that gives the right answers (default: the port's SM)", 0xffff, func(lid mad.LID) { plan.SA = lid })
 	flags.IntVar(&plan.Peers, "peers", plan.Peers, "destinations to ask for")
 	flags.IntVar(&plan.InFlight, "in-flight", plan.InFlight, "queries kept waiting for an answer")

@@ -37,6 +37,18 @@ func startSubnet(b *testing.B) *lab.Lab {
 	return l
 }
 
+// startSubnetWithMaster also returns the configuration of a daemon under that master.
+func startSubnetWithMaster(b *testing.B) (*lab.Lab, string) {
+	l := lab.New(b, hosts)
+	return l, l.StartMaster(hosts-1, l.StartSM(lab.SMConfig{})).NodeConfig()
+}
+
+func expectVouchers(b *testing.B, d *lab.Daemon) {
+	if m := status(b, d).Ports[0].Master; m == nil || !m.Vouched {
+		b.Errorf("the daemon has no master: %+v", m)
+	}
+}
+
 // contenders returns OpenSM and a new daemon, as a client on the daemon's host finds them.
 func contenders(b *testing.B, l *lab.Lab, host lab.Host, config string, args ...string) (opensm, saproxy bench.Target, d *lab.Daemon) {
 	d = l.StartDaemon(host, config, args...)
@@ -115,6 +127,18 @@ func BenchmarkHits(b *testing.B) {
 	expectHits(b, d, saproxy)
 	b.ReportMetric(r[2].Rate/r[0].Rate, "saproxy/echo")
 	b.ReportMetric(r[2].Rate/r[1].Rate, "saproxy/opensm")
+}
+
+// BenchmarkHitsUnderMaster should show 0.95 or more of the rate without one.
+func BenchmarkHitsUnderMaster(b *testing.B) {
+	l, config := startSubnetWithMaster(b)
+	_, alone, _ := contenders(b, l, 1, "")
+	_, led, d := contenders(b, l, 2, config)
+	alone.Name, led.Name = "alone", "master"
+	r := compare(b, 8, alone, led)
+	expectHits(b, d, led)
+	expectVouchers(b, d)
+	b.ReportMetric(r[1].Rate/r[0].Rate, "master/alone")
 }
 
 // BenchmarkSaturatedSA should show a p99 at least 10 times lower through the proxy.

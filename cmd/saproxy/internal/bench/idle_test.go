@@ -10,15 +10,18 @@ import (
 	"time"
 )
 
-// BenchmarkIdle should show at most 25 MB resident and 5 wake-ups a second, both for a
-// daemon that holds nothing and for one that holds paths and so has a heartbeat. Each
-// time that one of its threads goes back to sleep counts as a wake-up.
+// BenchmarkIdle should show at most 25 MB resident and 5 wake-ups a second, for a daemon
+// that holds nothing, one that holds paths and so has a heartbeat, and one that holds them under
+// a master. Each time that one of its threads goes back to sleep counts as a wake-up.
 func BenchmarkIdle(b *testing.B) {
-	l := startSubnet(b)
+	l, config := startSubnetWithMaster(b)
 	empty := l.StartDaemon(1, "")
 	_, target, warm := contenders(b, l, 2, "")
 	warmUp(b, target)
-	pids := map[string]int{"empty": status(b, empty).PID, "warm": status(b, warm).PID}
+	_, target, led := contenders(b, l, 3, config)
+	warmUp(b, target)
+	expectVouchers(b, led)
+	pids := map[string]int{"master": status(b, led).PID, "empty": status(b, empty).PID, "warm": status(b, warm).PID}
 	time.Sleep(12 * time.Second) // an engine watches its port for 10 s after its start
 
 	sleeps := func(pid int) float64 {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
@@ -36,9 +37,11 @@ type Plan struct {
 	Load
 }
 
-// DefaultPlan is short, since it may be run on a fabric in production.
+// DefaultPlan is short, since it may be run on a fabric in production. It leaves out IPoIB,
+// whose queries a proxy passes on to the SA.
 func DefaultPlan() Plan {
-	return Plan{Shapes: Shapes, Peers: 64, Rounds: 3, Load: Load{InFlight: 8, Duration: time.Second}}
+	shapes := slices.DeleteFunc(slices.Clone(Shapes), func(s Shape) bool { return s.Client == policy.IPoIB })
+	return Plan{Shapes: shapes, Peers: 64, Rounds: 3, Load: Load{InFlight: 8, Duration: time.Second}}
 }
 
 // Check reports a mistake in the plan.

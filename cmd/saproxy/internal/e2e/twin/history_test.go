@@ -35,11 +35,12 @@ type step struct {
 	do   func(*world)
 }
 
-// A small partition holds every fifth node.
+// smallPartition holds every fifth node.
+const smallPartition mad.PKey = 0x8010
+
 const (
-	smallPartition mad.PKey = 0x8010
-	aliasCount              = 3
-	highLID                 = 20000
+	aliasCount = 3
+	highLID    = 20000
 )
 
 func aliasGUID(i int) mad.GUID { return 0xa11a5000 + mad.GUID(i) }
