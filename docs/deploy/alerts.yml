@@ -64,7 +64,7 @@ groups:
           description: "It was active within the last day. Run 'saproxy doctor' there."
 
       - alert: SaproxyNotSubscribed
-        expr: saproxy_subscribed == 0 and saproxy_cache_entries + saproxy_replica_tables > 0 unless saproxy_master_vouched
+        expr: saproxy_subscribed == 0 and saproxy_cache_entries + saproxy_replica_tables > 0 unless saproxy_vouched
         for: 15m
         labels: {severity: info}
         annotations:
@@ -80,7 +80,7 @@ groups:
           description: "'saproxy status' there says how."
 
       - alert: SaproxyVouchersForged
-        expr: increase(saproxy_master_vouchers_total{result="forged"}[15m]) > 0
+        expr: increase(saproxy_vouchers_total{result="forged"}[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} gets vouchers that its public key does not fit"

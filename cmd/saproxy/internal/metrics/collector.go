@@ -25,9 +25,9 @@ var (
 	drops          = describe("drops_total", "Messages that were dropped.", "port", "reason")
 	invalidations  = describe("invalidations_total", "Invalidations of what is held.", "port", "reason")
 	ruleQueries    = describe("rule_queries_total", "Queries that a rule decided.", "port", "rule")
-	masterVouched  = describe("master_vouched", "Whether the master vouches for what is held.", "port")
-	masterCoverage = describe("master_full_coverage", "Whether the master sees every change of the fabric.", "port")
-	vouchers       = describe("master_vouchers_total", "Requests to the master, and its replies that were refused.", "port", "result")
+	masterVouched  = describe("vouched", "Whether the master vouches for what is held.", "port")
+	masterCoverage = describe("full_coverage", "Whether the master sees every change of the fabric.", "port")
+	vouchers       = describe("vouchers_total", "Requests to the master, and its replies that were refused.", "port", "result")
 	saLatency      = describe("sa_latency_seconds", "Time that the SA took to answer.", "port")
 )
 

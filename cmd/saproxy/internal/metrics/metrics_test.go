@@ -92,7 +92,7 @@ func TestScrape(t *testing.T) {
 		`saproxy_config_info{digest="d"} 1`,
 		`saproxy_log_dropped_total 7`,
 		`saproxy_rule_queries_total{port="sim",rule="rule 1"} 3`,
-		`saproxy_master_vouchers_total{port="sim",result="forged"} 3`,
+		`saproxy_vouchers_total{port="sim",result="forged"} 3`,
 		`saproxy_hits_total{port="sim"} 2`,
 		`saproxy_cache_entries{port="sim"} 1`,
 		`saproxy_port_active{port="sim"} 1`,
