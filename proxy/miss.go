@@ -165,7 +165,7 @@ func (m *misses) stale(q *query) mad.Message {
 	if q.ended() || q.decision.Action != policy.Cache {
 		return nil
 	}
-	return m.e.store.Stale(&q.plan, q.req, q.decision.TTL, m.e.loop.Now())
+	return m.e.store.Stale(&q.plan, q.req, &q.decision, m.e.loop.Now())
 }
 
 // serveStale answers q with an expired path, and reports whether it had one.

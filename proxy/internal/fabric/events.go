@@ -119,7 +119,6 @@ func (m *Monitor) Heard(sent loop.Time, err error) {
 		return
 	}
 	m.log.Info("the SA answers again")
-	m.master.outageEnded()
 	if m.awake && m.view.QoS == store.QoSOff && now-m.qos.lastOK >= m.engine.TTL() {
 		m.learnSA() // it may be back with QoS on
 	}

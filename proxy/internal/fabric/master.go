@@ -29,7 +29,6 @@ type Vouchers struct {
 	knowsQoS   bool
 	lapsed     bool // what is held may date from before the master went away
 	gate       loop.Gate
-	classes    loop.Timer // until the classes of a master that is away are too old
 }
 
 // guards reports whether the node relies on the master instead of a subscription.
@@ -88,31 +87,11 @@ func (v *Vouchers) lose() {
 		m.log.Warn("the master gives no voucher, so this port follows the fabric alone")
 		m.engine.Invalidate(store.Change{Kind: store.Lapsed, Cause: store.CauseMaster, At: v.asked})
 		v.lapsed = true
-		m.loop.After(&v.classes, v.asked+m.engine.TTLs().Short-m.loop.Now(), v.dropOldClasses)
+		m.view.Classes, m.view.LapsedClasses = nil, m.view.Classes
 	}
 	v.state, v.validUntil = away, 0
 	m.followMaster()
 	m.Port.WhenRead(func() {}) // the master may have gone with its SM
-}
-
-// dropOldClasses ends the classes of a master that is away, as the policy may be edited
-// unseen. In an outage they last as long as the paths that are held under them.
-func (v *Vouchers) dropOldClasses() {
-	m, ttls := v.m, v.m.engine.TTLs()
-	if left := v.asked + ttls.Short + ttls.ServeStale - m.loop.Now(); m.Silent() && left > 0 {
-		m.loop.After(&v.classes, left, v.dropOldClasses)
-		return
-	}
-	m.view.Classes = nil
-	m.updateView()
-}
-
-// outageEnded drops classes that only the outage kept.
-func (v *Vouchers) outageEnded() {
-	if v.classes.Pending() && v.m.loop.Now() >= v.asked+v.m.engine.TTLs().Short {
-		v.classes.Stop()
-		v.dropOldClasses()
-	}
 }
 
 func (v *Vouchers) accept(word *voucher.Voucher) {
@@ -132,9 +111,8 @@ func (v *Vouchers) accept(word *voucher.Voucher) {
 	v.state, v.full, v.knowsQoS, v.lapsed = vouching, word.FullCoverage, word.QoSKnown, false
 	v.asked = m.loop.Reading(word.Asked)
 	v.validUntil = v.asked + voucher.Life
-	v.classes.Stop()
 	if changed {
-		m.view.Classes = word.Classes
+		m.view.Classes, m.view.LapsedClasses = word.Classes, nil
 		m.followMaster()
 	}
 	if word.QoSKnown {

@@ -187,7 +187,6 @@ func (m *Monitor) Sleep() {
 func (m *Monitor) Stop() {
 	m.Sleep()
 	m.beat.timer.Stop()
-	m.master.classes.Stop()
 }
 
 func (m *Monitor) wantTraps() {
@@ -248,9 +247,6 @@ func (m *Monitor) startOver(why store.Cause) {
 	m.subscribed, m.hearsDescriptions, m.view.QoS, m.view.RandomSL = false, false, store.QoSUnknown, false
 	m.master.validUntil, m.master.lapsed = 0, false
 	m.audit.skip = 0
-	if !m.master.guards() {
-		m.view.Classes = nil
-	}
 	m.updateView()
 	m.subs.Lost()
 	if m.awake {

@@ -94,7 +94,10 @@ func TestAloneItSubscribesAndNoticesARestart(t *testing.T) {
 func TestAMasterStandsInForTheSubscriptionAndTheHeartbeat(t *testing.T) {
 	withMonitor(t, sim.Config{}, func(t *testing.T, f *fixture) {
 		master, renewals := f.Master(), 0
-		classes, _ := mad.NewClasses(nil, nil)
+		classes, err := mad.NewClasses([]mad.ClassRange{{}}, []mad.ClassRange{{}})
+		if err != nil {
+			t.Fatal(err)
+		}
 		vouch := func(word voucher.Voucher) func() {
 			return func() {
 				word.Asked, word.QoSKnown, word.QoS, word.FullCoverage, word.Classes = time.Now(), true, true, true, classes
@@ -127,7 +130,7 @@ func TestAMasterStandsInForTheSubscriptionAndTheHeartbeat(t *testing.T) {
 		f.SetQoS(true)
 		f.step(func() { master.Take(nil) }, time.Second, store.Notices, store.Lapsed, store.Unguarded)
 		f.step(wantUse(true, 5), time.Minute, store.Notices)
-		if f.told.view.Classes != nil {
+		if f.told.view.Classes != nil || f.told.view.LapsedClasses != classes {
 			t.Error("the classes outlive the master")
 		}
 		f.step(vouch(voucher.Voucher{Recheck: true}), time.Second, store.FullCover, store.Resumed)

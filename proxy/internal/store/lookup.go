@@ -21,7 +21,7 @@ type Hit struct {
 // It allocates nothing for a path that fits dst.
 func (s *Store) Lookup(dst []byte, req mad.Message, d *policy.Decision, now Time) (mad.Message, Hit) {
 	var p Plan
-	if !s.Plan(&p, req, d) {
+	if !s.plan(&p, req, d, s.view.Classes) {
 		return s.lookupDirectory(dst, req, d, now)
 	}
 	if entry := s.lru.Get(&p.Key); entry != nil {
@@ -43,7 +43,18 @@ func (s *Store) Lookup(dst []byte, req mad.Message, d *policy.Decision, now Time
 		a := t.Paths.Answer(row, &record)
 		return p.AppendReply(dst, req, &a, 0), Hit{Table: t}
 	}
-	return nil, Hit{}
+	return s.lookupLapsed(dst, req, d, now)
+}
+
+// lookupLapsed answers req from what was held under its class when the master went away,
+// and was still fresh at the given time.
+func (s *Store) lookupLapsed(dst []byte, req mad.Message, d *policy.Decision, at Time) (mad.Message, Hit) {
+	var p Plan
+	if s.view.LapsedClasses == nil || !s.plan(&p, req, d, s.view.LapsedClasses) {
+		return nil, Hit{}
+	}
+	resp, t := s.pathAt(dst, &p, req, d.TTL, at, true)
+	return resp, Hit{Table: t}
 }
 
 func (s *Store) lookupDirectory(dst []byte, req mad.Message, d *policy.Decision, now Time) (mad.Message, Hit) {
@@ -65,16 +76,28 @@ func (s *Store) lookupDirectory(dst []byte, req mad.Message, d *policy.Decision,
 
 // Stale returns the response to req from a path that has expired but may still be served
 // while the SA is silent, or nil. An invalidated path is not held at all.
-func (s *Store) Stale(p *Plan, req mad.Message, rule time.Duration, now Time) mad.Message {
+func (s *Store) Stale(p *Plan, req mad.Message, d *policy.Decision, now Time) mad.Message {
 	cutoff := now - s.ttls.ServeStale
-	if entry := s.lru.Peek(&p.Key); entry != nil && !entry.Negative() && cutoff-entry.Fetched < s.entryTTL(entry, rule) {
-		return p.AppendReply(nil, req, &entry.Answer, rand.Uint32())
+	resp, _ := s.pathAt(nil, p, req, d.TTL, cutoff, false)
+	if resp == nil {
+		resp, _ = s.lookupLapsed(nil, req, d, cutoff)
 	}
-	if t, row := s.findRow(&p.Key); t != nil && cutoff-t.Stamp.At < s.TableTTL(t, rule) {
-		a := t.Paths.Answer(row, new(replica.Record))
-		return p.AppendReply(nil, req, &a, 0)
+	return resp
+}
+
+// pathAt appends the response to req from a path that was fresh at the given time, and
+// returns the table that it is from, if any. It does not count as a use.
+func (s *Store) pathAt(dst []byte, p *Plan, req mad.Message, rule time.Duration, at Time, onlyLapsed bool) (mad.Message, *Table) {
+	entry := s.lru.Peek(&p.Key)
+	if entry != nil && !entry.Negative() && (entry.Lease.Lapsed || !onlyLapsed) && at-entry.Fetched < s.entryTTL(entry, rule) {
+		return p.AppendReply(dst, req, &entry.Answer, rand.Uint32()), nil
 	}
-	return nil
+	if t, row := s.findRow(&p.Key); t != nil && (t.Lease.Lapsed || !onlyLapsed) && at-t.Stamp.At < s.TableTTL(t, rule) {
+		var record replica.Record
+		a := t.Paths.Answer(row, &record)
+		return p.AppendReply(dst, req, &a, 0), t
+	}
+	return nil, nil
 }
 
 // findRow returns the table and the row that answer key, however old, unless a change

@@ -20,6 +20,10 @@ const mappedComponents = mad.PathSL | mad.PathMTUSelector | mad.PathMTU | mad.Pa
 
 // Plan sets p to the plan for req, and reports whether its answer may be cached.
 func (s *Store) Plan(p *Plan, req mad.Message, d *policy.Decision) bool {
+	return s.plan(p, req, d, s.view.Classes)
+}
+
+func (s *Store) plan(p *Plan, req mad.Message, d *policy.Decision, classes *mad.Classes) bool {
 	if p.Key.Set(req) != "" {
 		return false
 	}
@@ -36,7 +40,7 @@ func (s *Store) Plan(p *Plan, req mad.Message, d *policy.Decision) bool {
 		if d.QoS != nil {
 			p.localQoS(d.QoS)
 		}
-		if classes := s.view.Classes; classes != nil {
+		if classes != nil {
 			p.Asked = cache.Class{ServiceID: classes.ServiceID(p.Asked.ServiceID), QoSClass: classes.QoSClass(p.Asked.QoSClass)}
 			p.Key.SetClass(p.Asked)
 		}

@@ -28,7 +28,10 @@ type View struct {
 	Descriptions bool // changes of NodeRecords are told
 	QoS          QoSMode
 	Classes      *mad.Classes // the ServiceIDs and QoSClasses that the SA treats alike, if known
-	RandomSL     bool         // the SA gives equal queries different SLs
+	// LapsedClasses are those of a master that is away. The policy may be edited unseen, so
+	// they find only what was held when it went.
+	LapsedClasses *mad.Classes
+	RandomSL      bool // the SA gives equal queries different SLs
 }
 
 // QoSMode is what the SA's ClassPortInfo says about QoS.

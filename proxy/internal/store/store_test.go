@@ -173,7 +173,7 @@ func TestNoPathIsNeverServedStale(t *testing.T) {
 	f.answer(9, f.Stamp(0))
 	var p Plan
 	f.Plan(&p, request(entryMask, 9), &policy.Decision{})
-	if f.Stale(&p, request(entryMask, 9), 0, time.Minute) != nil {
+	if f.Stale(&p, request(entryMask, 9), &policy.Decision{}, time.Minute) != nil {
 		t.Error("it is")
 	}
 }
@@ -246,7 +246,7 @@ func TestLeasesFollowTheMaster(t *testing.T) {
 		}
 		var p Plan
 		f.Plan(&p, request(entryMask, 2), &policy.Decision{})
-		if f.Stale(&p, request(entryMask, 2), 0, lastVoucher+10*time.Minute) == nil {
+		if f.Stale(&p, request(entryMask, 2), &policy.Decision{}, lastVoucher+10*time.Minute) == nil {
 			t.Error("it does not serve through an outage")
 		}
 	})
@@ -288,6 +288,38 @@ func TestLeasesFollowTheMaster(t *testing.T) {
 		f.setGuard(FullCover)
 		f.wantExpiry(time.Minute+1, 30*time.Second+1)
 	})
+}
+
+func TestAnAbsentMastersClassesFindOnlyWhatWasHeld(t *testing.T) {
+	classes, err := mad.NewClasses([]mad.ClassRange{{First: 0, StandIn: 1}}, []mad.ClassRange{{}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	f, d := newFixture(t, FullCover), &policy.Decision{}
+	f.view.QoS, f.view.Classes = QoSOn, classes
+	lookup := func(id mad.ServiceID, to mad.LID) (req mad.Message, p Plan) {
+		path := pathTo(to)
+		path.ServiceID = id
+		req = mad.NewRequest(mad.Get, mad.AttrPathRecord, entryMask|mad.PathServiceID, path.Append(nil))
+		f.Plan(&p, req, d)
+		return req, p
+	}
+	fetch := func(to mad.LID, at Time) {
+		_, p := lookup(1, to)
+		q := p.Question(policy.MAD, 0)
+		f.Keep(&q, at, new(f.Judge(&q, f.Stamp(at), q.Request().AppendReply(nil, mad.PathRecordSize, pathTo(to).Append(nil)), false)))
+	}
+	fetch(2, 0)
+	f.Apply(Change{Kind: Lapsed, At: time.Hour}, time.Hour)
+	f.view.Guard, f.view.Classes, f.view.LapsedClasses = NoGuard, nil, classes
+	fetch(3, time.Hour)
+	for to, want := range map[mad.LID]bool{2: true, 3: false} {
+		req, p := lookup(7, to)
+		fresh, _ := f.Lookup(nil, req, d, time.Hour+time.Second)
+		if stale := f.Stale(&p, req, d, time.Hour+5*time.Minute); (fresh != nil) != want || (stale != nil) != want {
+			t.Errorf("port %d: served %v, and in an outage %v", to, fresh != nil, stale != nil)
+		}
+	}
 }
 
 func TestTidyDropsTheDeadAndRenewsTheUsed(t *testing.T) {
