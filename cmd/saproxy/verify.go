@@ -15,7 +15,7 @@ import (
 )
 
 // progressPeriod is the time between the lines that a long verify prints meanwhile.
-const progressPeriod = 2 * time.Second
+var progressPeriod = 2 * time.Second
 
 func newVerifyCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -52,6 +52,7 @@ Exit status: 0 the SA agrees, 1 something differed or could not be checked, 2 ba
 		for _, s := range selections {
 			err = errors.Join(err, verify(ctx, *peers.daemon, control.Verify{Selection: s, Fix: *fix}, &verdict, cmd.ErrOrStderr()))
 		}
+		err = errors.Join(err, silentSA(status, peers.ports))
 		verdict.Complete = err == nil
 		for i, v := range verdict.Differing {
 			gid, lid := v.Held().Destination()
@@ -84,6 +85,16 @@ func verify(ctx context.Context, daemon control.Client, req control.Verify, verd
 		}
 		return nil
 	})
+}
+
+// silentSA keeps an outage from passing for agreement. Expired entries are not checked, yet they serve in one.
+func silentSA(status control.Status, chosen control.Ports) error {
+	for _, p := range status.Ports {
+		if p.SASilent && chosen.Includes(p.Name) {
+			return fmt.Errorf("the SA was silent on %s, where expired paths are served meanwhile: do not flush, and try again when it is back", p.Name)
+		}
+	}
+	return nil
 }
 
 // failuresAbout returns the daemon's last failed lookups that one of the selections covers.

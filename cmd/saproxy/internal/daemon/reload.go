@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"strings"
@@ -83,11 +84,13 @@ func (d *daemon) reload() (control.Reloaded, error) {
 	d.digest, d.slRules = digest, cfg.SettingSL()
 	d.mu.Unlock()
 	d.control.SetGroup(group)
+	var refusals []error
 	for _, s := range d.slots {
 		if s.engine != nil {
 			s.engine.SetPolicy(cfg.Engine.Policy)
 			if err := s.engine.Reconfigure(cfg.Engine); err != nil {
 				d.log.Error("the port keeps its old TTLs and master", "port", s.name, "error", err)
+				refusals = append(refusals, err)
 			}
 		}
 	}
@@ -97,6 +100,10 @@ func (d *daemon) reload() (control.Reloaded, error) {
 	if keys := strings.Join(result.Restart, ", "); keys != "" {
 		d.log.Warn("changed keys wait for a restart", "keys", keys)
 		waiting = "changed keys wait for a restart: " + keys
+	}
+	if err := errors.Join(refusals...); err != nil {
+		d.setConfigStatus("a port did not take the last reload's TTLs and master: see the log")
+		return result, fmt.Errorf("the rules apply, but not every port took the TTLs and the master: %w", err)
 	}
 	d.setConfigStatus(waiting)
 	return result, nil
