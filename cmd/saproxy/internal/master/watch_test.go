@@ -229,6 +229,16 @@ func TestAnEditCountsFromTheSweepThatLoadsIt(t *testing.T) {
 	}
 }
 
+func TestAnEditThatNoSampleShows(t *testing.T) {
+	run(t, setup{}, func(w *world) {
+		w.site.EditPartitions(func() { w.SetPKeys(7, mad.DefaultPKey, 0x8001) })
+		w.Sweep()
+		if v, s := w.after(sweepBound), w.master.Status(); !v.Everything || !strings.Contains(s.Changes.Reason, "partitions.conf") {
+			w.Errorf("%+v, %+v", v, s.Changes)
+		}
+	})
+}
+
 func TestAPolicyLoadedWithoutASweepShowsInThePaths(t *testing.T) {
 	run(t, withQoS, func(w *world) {
 		w.site.EditPolicy(policyFor("0x1060400"))

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -126,7 +127,8 @@ func ulpPolicy(sl int) string {
 func TestMasterKeepsLimitedMembersCoherent(t *testing.T) {
 	const bystander, alias node = 5, 0x77
 	const lustre = 0x10603dc
-	options := smOptions{conf: "sm_priority 5", partitions: limitedPartitions(": ALL=full"), qos: ulpPolicy(2)}
+	options := smOptions{conf: "sm_priority 5\nconsole loopback\nconsole_port 10000", partitions: limitedPartitions(": ALL=full"), qos: ulpPolicy(2)}
+	run(t, "ip", "link", "set", "lo", "up")
 	s, key := newSubnet(t, options), newMasterKey(t)
 	m := startMaster(t, s, key)
 	m.Await(t, "full coverage, and classes", func() bool { return m.status(t).FullCoverage && m.status(t).Classes == 2 })
@@ -135,9 +137,27 @@ func TestMasterKeepsLimitedMembersCoherent(t *testing.T) {
 	n.hold(t)
 	contains(t, run(t, "saproxy", "status"), "master")
 
+	// After a silence of the SA, the master does not wait for its next round.
+	hurry := func() { s.freeze(); time.Sleep(2 * time.Second); s.thaw() }
+	edit := func(name, text string) { writeFile(t, filepath.Join(s.dir, name), text+"\n") }
+
+	edit("qos-policy.conf", ulpPolicy(6))
+	m.Await(t, "the edit", func() bool { return m.status(t).Classes == 0 })
+	old := n.hold(t)
+	n.follow(t, "a reroute on the console", func() {
+		console := must(net.Dial("tcp", "127.0.0.1:10000"))(t)
+		defer console.Close()
+		must(fmt.Fprintln(console, "reroute"))(t)
+		waitFor(t, "the reroute", func() bool { return !slices.Equal(n.answers(t, n.direct.Do), old) })
+		hurry()
+	})
+	s.heavySweep(t)
+	m.Await(t, "full coverage again", func() bool { return m.status(t).FullCoverage })
+
+	before := m.status(t).Changes
 	n.follow(t, "a port leaves", func() { peer.unplug(t) })
 	n.follow(t, "it returns", func() { peer.plug(t) })
-	if changes := m.status(t).Changes; changes.Everything+changes.Recheck != 0 {
+	if changes := m.status(t).Changes; changes.Everything != before.Everything || changes.Recheck != before.Recheck {
 		t.Errorf("a reboot gave %+v", changes)
 	}
 	for _, r := range newAsker(t, smNode).subscriptions(t, smNode) {
@@ -146,7 +166,6 @@ func TestMasterKeepsLimitedMembersCoherent(t *testing.T) {
 		}
 	}
 
-	edit := func(name, text string) { writeFile(t, filepath.Join(s.dir, name), text+"\n") }
 	n.follow(t, "a QoS edit and a SIGHUP", func() { edit("qos-policy.conf", ulpPolicy(3)); s.heavySweep(t) })
 	n.follow(t, "a QoS edit and another port's reboot", func() { edit("qos-policy.conf", ulpPolicy(5)); node(9).unplug(t) })
 	n.follow(t, "the removal of the policy", func() { os.Remove(filepath.Join(s.dir, "qos-policy.conf")); s.heavySweep(t) })
@@ -162,10 +181,7 @@ func TestMasterKeepsLimitedMembersCoherent(t *testing.T) {
 		record := binary.BigEndian.AppendUint64(make([]byte, 16), uint64(alias.guid()))
 		binary.BigEndian.PutUint16(record, uint16(bystander.lid(t)))
 		newAsker(t, bystander).set(t, smNode.addr(t), attrGUIDInfo, secondGUID, record)
-		// After a silence of the SA, the master does not wait for its next round.
-		s.freeze()
-		time.Sleep(2 * time.Second)
-		s.thaw()
+		hurry()
 	})
 
 	// The standby has the first files, and so gives other answers.
