@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -11,7 +12,6 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/service"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
-	"github.com/saproxy/saproxy/mad"
 )
 
 func newFleetCommand() *cobra.Command {
@@ -20,8 +20,8 @@ func newFleetCommand() *cobra.Command {
 	return cmd
 }
 
-// callMaster makes cmd send req to the master, and print the result with show or as JSON.
-func callMaster[Req, Item any](cmd *cobra.Command, call control.Call[Req, Item], req *Req, show func(Item) error) *cobra.Command {
+// callMaster makes cmd call the master, and print the result with show or as JSON.
+func callMaster[Item any](cmd *cobra.Command, call func(context.Context, control.Client, control.None) (Item, error), show func(Item) error) *cobra.Command {
 	var client control.Client
 	cmd.Flags().StringVar(&client.Path, "control", service.Socket, "reach the master at `SOCKET`")
 	asJSON := jsonFlag(cmd)
@@ -29,7 +29,7 @@ func callMaster[Req, Item any](cmd *cobra.Command, call control.Call[Req, Item],
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, cancel := promptly(cmd.Context())
 		defer cancel()
-		item, err := call.Do(ctx, client, *req)
+		item, err := call(ctx, client, control.None{})
 		switch {
 		case errors.Is(err, control.ErrNoDaemon):
 			return fmt.Errorf("no master is running at %s: run this on the host of 'saproxy master', or name its socket with --control", client.Path)
@@ -51,27 +51,8 @@ func newFleetStatusCommand() *cobra.Command {
 Of more than ten nodes, it lists only some that are silent or degraded.`,
 	}
 	all := cmd.Flags().Bool("all", false, "list every node, as --json does")
-	return callMaster(cmd, service.StatusCall, &control.None{}, func(s master.Status) error {
+	return callMaster(cmd, service.StatusCall.Do, func(s master.Status) error {
 		return service.PrintStatus(cmd.OutOrStdout(), s, time.Now(), *all)
-	})
-}
-
-func newFleetFlushCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "flush",
-		Short: "Make all nodes forget what they hold",
-		Long: `Make all nodes forget everything that they hold, or what concerns one GID or LID.
-A second later, no node that has this master answers from it.`,
-		Example: `  saproxy fleet flush
-  saproxy fleet flush --gid fe80::2:c903:a1:b2c3`,
-	}
-	var req master.Flush
-	cmd.Flags().Func("gid", "only what concerns the port with this `GID`", once(&req.GID, mad.ParseGID))
-	cmd.Flags().Func("lid", "only what concerns the port with this `LID`", once(&req.LID, mad.ParseLID))
-	cmd.MarkFlagsMutuallyExclusive("gid", "lid")
-	return callMaster(cmd, service.FlushCall, &req, func(f service.Flushed) error {
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "flushed: it holds on %s within a second\n", view.Plural(f.Nodes, "node", "nodes"))
-		return err
 	})
 }
 
@@ -82,7 +63,7 @@ func newFleetReloadCommand() *cobra.Command {
 		Long: `Make the master read the file of its --rules again, as SIGHUP does. Each node takes
 the new rules as a whole with its next voucher. A file with a mistake changes nothing.`,
 	}
-	return callMaster(cmd, service.ReloadCall, &control.None{}, func(r service.Reloaded) error {
+	return callMaster(cmd, service.ReloadCall.Do, func(r service.Reloaded) error {
 		for _, warning := range r.Warnings {
 			fmt.Fprintln(cmd.ErrOrStderr(), "warning:", view.Text(warning))
 		}

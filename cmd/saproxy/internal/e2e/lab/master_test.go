@@ -267,7 +267,7 @@ func TestFleetCommandsReachADaemon(t *testing.T) {
 		t.Errorf("the node is not listed by name:\n%s", output)
 	}
 
-	m.Fleet("flush", "--gid", peer.GID().String())
+	m.Fleet("flush", peer.String())
 	d.Await("the flush", func() bool { d.Command("query", "path", "--gid", spare.GID().String()); return !holdsPath() })
 
 	l.WriteFile("fleet.toml", "[[rule]]\naction = \"deny\"\n")
