@@ -111,6 +111,7 @@ func (p *page) details(s control.PortStatus) {
 			size(s.TableBytes), Age(seconds(s.ReplicaAge)))
 	}
 	p.row(plain, "replica", replica)
+	p.storage(s.Storage)
 	if len(s.Rules) > 0 {
 		counts := make([]string, len(s.Rules))
 		for i, r := range s.Rules {

@@ -129,6 +129,7 @@ func TestStorageIsBuiltAhead(t *testing.T) {
 			t.Error("a preload that does not name storage asked targets")
 		}
 		contains(t, run(t, "saproxy", "preload", "--only", "storage", "--json"), fmt.Sprint(`"records":`, numNodes))
+		contains(t, run(t, "saproxy", "status"), fmt.Sprint(numNodes, " I/O units"))
 		servesWithoutTheSA(t)
 	})
 	t.Run("by the configuration", func(t *testing.T) {
