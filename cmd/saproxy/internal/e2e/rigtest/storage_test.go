@@ -167,6 +167,24 @@ func TestStorageFollowsOneTarget(t *testing.T) {
 	d := startProxy(t, quiet)
 	targetLines(t) // a subscription that comes late calls for another sweep
 	waitFor(t, "the subscription", func() bool { return d.port(t, local).Subscribed })
+	followTargets(t, d)
+}
+
+func TestStorageFollowsTheMaster(t *testing.T) {
+	sm, key := newStorageSubnet(t, smOptions{}), newMasterKey(t)
+	m := startMaster(t, sm, key)
+	m.Await(t, "full coverage", func() bool { return m.status(t).FullCoverage })
+	d := startLedNode(t, key).daemon
+	waitFor(t, "a voucher", func() bool {
+		targetLines(t)
+		s := d.port(t, local)
+		return s.Master != nil && s.Master.Vouched && s.Subscriptions == 0
+	})
+	followTargets(t, d)
+}
+
+// followTargets takes targets away and brings them back, and checks what the daemon asks for that.
+func followTargets(t *testing.T, d *daemon) {
 	all, lid := targetLines(t), peer.lid(t)
 
 	// change checks that the daemon comes to list so many units, and asks only about the peer.
@@ -200,8 +218,9 @@ func TestStorageFollowsOneTarget(t *testing.T) {
 	run(t, "modprobe", "ib_srpt")
 	d.waitUnits(t, numNodes)
 	toSA, _ := scanRequests(allMADs(t))
+	alone := d.port(t, local).Master == nil // a master names the local port too, which means everything
 	for _, p := range toSA {
-		if p.mad.Attr() == mad.AttrPortInfoRecord && !p.mad.Mask().Has(mad.PortInfoLID) {
+		if alone && p.mad.Attr() == mad.AttrPortInfoRecord && !p.mad.Mask().Has(mad.PortInfoLID) {
 			t.Error("trap 144 led to a sweep")
 		}
 	}
