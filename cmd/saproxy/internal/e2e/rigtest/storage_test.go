@@ -61,12 +61,16 @@ func scanRequests(all packets) (toSA, toTargets packets) {
 	return toSA, sent.where(func(p packet) bool { return p.class() == mad.ClassDevice })
 }
 
+// notOfTheKernel leaves out Gets of the SA's ClassPortInfo, which the kernel sends in its own time.
+func notOfTheKernel(p packet) bool { return p.mad.Attr() != mad.AttrClassPortInfo }
+
 func TestStorageTargetsAreThoseOfIbsrpdm(t *testing.T) {
 	partitions := fmt.Sprintf("Default=0x7fff: ALL=full;\nblue=0x0002: ALL=limited, %v=full;\nred=0x0003: %v=full;\n", local.guid(), peer.guid())
 	sm := newStorageSubnet(t, smOptions{conf: "lmc 1", partitions: partitions})
 	allMADs(t)
 	startProxy(t, quiet)
-	if toSA, toTargets := scanRequests(allMADs(t)); len(toSA)+len(toTargets) > 0 {
+	toSA, toTargets := scanRequests(allMADs(t))
+	if toSA = toSA.where(notOfTheKernel); len(toSA)+len(toTargets) > 0 {
 		t.Errorf("before its first use the daemon sent %d requests to the SA and %d to targets", len(toSA), len(toTargets))
 	}
 
@@ -99,11 +103,12 @@ func TestStorageTargetsAreThoseOfIbsrpdm(t *testing.T) {
 	wantTargetLines(t, want)
 
 	// As a limited member the local port shares a new partition with all but itself. ibsrpdm
-	// asks there all the same, and the timeout can cost it another target's line.
+	// asks there all the same, and the timeout can cost it another target's line, or end it.
 	writeFile(t, filepath.Join(sm.dir, "partitions.conf"), partitions+fmt.Sprintf("green=0x0004: ALL=full, %v=limited;\n", local.guid()))
 	sm.heavySweep(t)
 	waitFor(t, "the new partition's lines", func() bool { return strings.Count(targetLines(t), "pkey=0004") == numNodes-1 })
-	got, scanned := targetLines(t), string(must(exec.Command(srpScan[0], srpScan[1:]...).Output())(t))
+	out, _ := exec.Command(srpScan[0], srpScan[1:]...).Output()
+	got, scanned := targetLines(t), string(out)
 	contains(t, scanned, "pkey=0004")
 	for line := range strings.Lines(scanned) {
 		contains(t, got, line)
@@ -154,6 +159,10 @@ func TestStorageLineLogsIn(t *testing.T) {
 	line, block := targetLines(t, "node2"), bytes.Repeat([]byte("found by saproxy"), 4096)
 
 	disk, _ := local.srpAddTarget(t, line)
+	waitFor(t, "the disk to open", func() bool { // its device file comes first
+		f, err := os.Open(disk)
+		return err == nil && f.Close() == nil
+	})
 	writeFile(t, disk, string(block))
 	syscall.Sync()
 	writeFile(t, "/proc/sys/vm/drop_caches", "1") // so that only the target can answer
@@ -200,7 +209,7 @@ func followTargets(t *testing.T, d *daemon) {
 		if *measure && took > 2*time.Second {
 			t.Error("that is over 2 s")
 		}
-		for _, p := range slices.Concat(toSA, toTargets) {
+		for _, p := range slices.Concat(toSA.where(notOfTheKernel), toTargets) {
 			if !asksAbout(p, peer, lid) {
 				t.Errorf("%s: a request about something else: %x", what, p.mad[:mad.HeaderSize+mad.PathRecordSize])
 			}
@@ -213,10 +222,15 @@ func followTargets(t *testing.T, d *daemon) {
 
 	// With ib_srpt, each port loses and regains the capability, and sends trap 144.
 	allMADs(t)
-	run(t, "rmmod", "ib_srpt")
-	d.waitUnits(t, 0)
-	run(t, "modprobe", "ib_srpt")
-	d.waitUnits(t, numNodes)
+	for _, step := range []struct {
+		command string
+		units   int
+	}{{"rmmod", 0}, {"modprobe", numNodes}} {
+		run(t, step.command, "ib_srpt")
+		began := time.Now()
+		d.waitUnits(t, step.units)
+		t.Logf("%s ib_srpt: shown after %v", step.command, time.Since(began))
+	}
 	toSA, _ := scanRequests(allMADs(t))
 	alone := d.port(t, local).Master == nil // a master names the local port too, which means everything
 	for _, p := range toSA {
