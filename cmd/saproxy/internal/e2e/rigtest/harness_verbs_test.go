@@ -153,7 +153,12 @@ func (n node) srpAddTarget(t *testing.T, description string) (disk string, logou
 	waitFor(t, "the disk", func() bool {
 		disks := must(filepath.Glob("/dev/sd?"))(t)
 		disk = strings.Join(disks, "")
-		return len(disks) == 1
+		if len(disks) != 1 {
+			return false
+		}
+		// The file exists a moment before it can be opened.
+		file, err := os.Open(disk)
+		return err == nil && file.Close() == nil
 	})
 	return disk, logout
 }

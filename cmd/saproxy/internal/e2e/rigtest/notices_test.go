@@ -109,6 +109,7 @@ func TestAProgramTakesItsOwnReports(t *testing.T) {
 	const asProgram = "RIG_SUBSCRIBER"
 	if os.Getenv(asProgram) != "" {
 		s, info := newSubscriber(t, local), must(local.open(t).Info())(t)
+		info.SMLID = local.smLID(t) // from sysfs, as libibumad reads it
 		if info.SMLID != info.LID {
 			t.Fatal("the program is not led to the proxy")
 		}
