@@ -109,7 +109,7 @@ func (e *Engine) ask(ctx context.Context, client policy.Client, source Source, r
 		from.wait = max(1, time.Until(deadline))
 	}
 	e.loop.Lock()
-	e.admit(&query{from: from, req: req, decision: d, refusal: status, heldOnly: source == FromCache, impatient: impatient})
+	e.router.admit(&query{from: from, req: req, decision: d, refusal: status, heldOnly: source == FromCache, impatient: impatient})
 	e.loop.Unlock()
 	select {
 	case r := <-from.done:

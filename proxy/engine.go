@@ -50,16 +50,15 @@ type Engine struct {
 	master  masterLink
 	storage *storage.Replica
 
-	loop      *loop.Loop
-	upstream  loop.SA
-	store     *store.Store
-	fabric    *fabric.Monitor
-	tables    *fetch.Fetcher
-	pinning   loop.Timer // until the tables of ReplicaAlways are fetched
-	pending   pendingQueries
-	portDoubt loop.Timer // see watchForNewSM
-	misses    misses
-	count     counters
+	loop     *loop.Loop
+	upstream loop.SA
+	store    *store.Store
+	fabric   *fabric.Monitor
+	tables   *fetch.Fetcher
+	pinning  loop.Timer // until the tables of ReplicaAlways are fetched
+	router   router
+	misses   misses
+	count    counters
 
 	storageInUse bool
 }
@@ -109,7 +108,7 @@ func (e *Engine) wire() {
 	e.log = loop.NewLog(logger.With("port", e.name))
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.SetPolicy(cfg.Policy)
-	e.front.e, e.reports.e, e.master.e = e, e, e
+	e.front.e, e.reports.e, e.master.e, e.router.e = e, e, e, e
 	e.reports.turn = semaphore.NewWeighted(1)
 	e.storage = e.newStorage()
 	e.subs = subs.New(subs.Config{
@@ -123,7 +122,7 @@ func (e *Engine) wire() {
 		keeper{e}, e.port, e.upstream, e.subs, e.log)
 	e.tables = fetch.New(e.upstream, e.store, e.fabric, e.log, e.misses.answerWaiters)
 	e.count.rules = map[string]*uint64{}
-	e.pending.mads = map[sentMAD]*query{}
+	e.router.pending.mads = map[sentMAD]*query{}
 	e.misses = misses{e: e, sa: e.upstream, flights: map[cache.Key]*flight{}}
 }
 
@@ -134,8 +133,8 @@ func (e *Engine) Close() error {
 	e.loop.Do(func() {
 		first = true
 		e.fabric.Stop()
-		for _, q := range e.pending.all() {
-			e.fail(q, port.ErrClosed)
+		for _, q := range e.router.pending.all() {
+			e.router.fail(q, port.ErrClosed)
 		}
 		e.loop.Close()
 	})

@@ -65,7 +65,7 @@ func (f *front) serve(p port.Packet) {
 			return
 		}
 	}
-	e.admit(&query{from: &portClient{f, p.From}, req: req, decision: d, refusal: status})
+	e.router.admit(&query{from: &portClient{f, p.From}, req: req, decision: d, refusal: status})
 	e.loop.Unlock()
 }
 

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"encoding/binary"
+	"sync"
 	"testing"
 	"time"
 
@@ -127,7 +128,14 @@ func TestARelayedDeleteEndsAnAlias(t *testing.T) {
 		req := n.path(plainMask, 0, toGUID(alias))
 		firstPath(t, n.check(req))
 		const lidAndBlock, secondGUID = 0x3, 0x20
-		n.send(mad.NewRequest(mad.Delete, attrGUIDInfoRecord, lidAndBlock|secondGUID, binary.BigEndian.AppendUint16(nil, uint16(n.fabric.LID(3)))))
+		// The SA acts on it, though the response is lost.
+		n.fabric.SetFilter(func(p sim.Packet) sim.Fate { return sim.Fate{Drop: n.fromSA(p, mad.DeleteResp)} })
+		var deleting sync.WaitGroup
+		defer deleting.Wait()
+		deleting.Go(func() {
+			n.send(mad.NewRequest(mad.Delete, attrGUIDInfoRecord, lidAndBlock|secondGUID, binary.BigEndian.AppendUint16(nil, uint16(n.fabric.LID(3)))))
+		})
+		pass(time.Millisecond)
 		if n.check(req).Status() == mad.StatusOK {
 			t.Error("the alias is still there")
 		}

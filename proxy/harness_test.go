@@ -5,6 +5,7 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,6 +32,7 @@ type node struct {
 	t      *testing.T
 	fabric *sim.Fabric
 	client *sa.Client
+	woken  atomic.Bool
 }
 
 type setup struct {
@@ -106,6 +108,10 @@ func asTable(req mad.Message) mad.Message {
 }
 
 func (n *node) send(req mad.Message) (mad.Message, error) {
+	// On a fabric that takes no time, what follows a first miss would race with the test's next step.
+	if !n.woken.Swap(true) {
+		defer time.Sleep(time.Nanosecond)
+	}
 	return n.client.DoWith(context.Background(), req, sa.Options{Alone: true})
 }
 
@@ -231,12 +237,13 @@ func (n *node) portIdle() (idle bool) {
 
 // waiting returns how many queries the engine has yet to answer or give up.
 func (n *node) waiting() (queries int) {
-	n.loop.Do(func() { queries = max(len(n.pending.all()), len(n.pending.mads)) })
+	n.loop.Do(func() { queries = max(len(n.router.pending.all()), len(n.router.pending.mads)) })
 	return queries
 }
 
 func (n *node) wake() {
 	n.t.Helper()
+	n.woken.Store(true)
 	if err := n.awaitFabric(n.t.Context(), false); err != nil {
 		n.t.Fatal(err)
 	}

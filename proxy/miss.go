@@ -58,7 +58,7 @@ func (m *misses) start(q *query) {
 	if wakes {
 		e.fabric.Wake(question.Key.IsNode())
 	}
-	if wakes && e.fabric.Waking() && e.hold(q, e.fabric.WhenAwake) {
+	if wakes && e.fabric.Waking() && e.router.hold(q, e.fabric.WhenAwake) {
 		return
 	}
 	if first {
@@ -71,7 +71,7 @@ func (m *misses) start(q *query) {
 		m.serveStale(q)
 	case q.impatient && e.fabric.Stalling():
 		m.probe(question)
-		e.fail(q, errStalling)
+		e.router.fail(q, errStalling)
 	case f != nil:
 		f.call.Repeat(e.loop.Wall(q.arrived))
 		m.join(f, q)
@@ -133,7 +133,7 @@ func (m *misses) join(f *flight, q *query) {
 // expired path to fall back on, it does not: its own query must have its chance first.
 func (m *misses) awaitTable(q *query, hasStale bool) bool {
 	gate := m.countTowardsTable(new(q.question()), q.decision.Action)
-	return gate != nil && !hasStale && m.e.hold(q, gate.Wait)
+	return gate != nil && !hasStale && m.e.router.hold(q, gate.Wait)
 }
 
 // countTowardsTable returns the gate of a table that is about to come, or nil.
@@ -152,7 +152,7 @@ func (m *misses) answerWaiters() {
 		if len(f.waiters) == 0 {
 			continue
 		}
-		f.waiters = slices.DeleteFunc(f.waiters, func(q *query) bool { return q.ended() || e.serveHeld(q) })
+		f.waiters = slices.DeleteFunc(f.waiters, func(q *query) bool { return q.ended() || e.router.serveHeld(q) })
 		if len(f.waiters) == 0 {
 			f.call.Cancel()
 			f.overdue.Stop()
@@ -172,7 +172,7 @@ func (m *misses) stale(q *query) mad.Message {
 func (m *misses) serveStale(q *query) bool {
 	resp := m.stale(q)
 	if resp != nil {
-		m.e.finish(q, sa.Reply{Message: resp}, OutcomeStale)
+		m.e.router.finish(q, sa.Reply{Message: resp}, OutcomeStale)
 	}
 	return resp != nil
 }
@@ -181,7 +181,7 @@ func (m *misses) serveStale(q *query) bool {
 func (m *misses) probe(question store.Question) {
 	if now := m.e.loop.Now(); now >= m.nextProbe {
 		m.nextProbe = now + probePeriod
-		m.startQuery(question, m.e.backgroundOptions()).keep = true
+		m.startQuery(question, m.e.cfg.backgroundOptions()).keep = true
 	}
 }
 
@@ -189,14 +189,14 @@ func (m *misses) probe(question store.Question) {
 func (m *misses) renew(question store.Question) {
 	e := m.e
 	if !e.fabric.Silent() && m.flights[question.Key] == nil && e.fabric.Budget.TakeRefresh(e.loop.Now()) {
-		m.startQuery(question, e.backgroundOptions()).keep = true
+		m.startQuery(question, e.cfg.backgroundOptions()).keep = true
 	}
 }
 
 // recheck asks for a held path, only to compare it.
 func (m *misses) recheck(question store.Question) {
 	if m.flights[question.Key] == nil {
-		m.startQuery(question, m.e.backgroundOptions())
+		m.startQuery(question, m.e.cfg.backgroundOptions())
 	}
 }
 
@@ -210,14 +210,13 @@ func (m *misses) startQuery(question store.Question, o sa.Options) *flight {
 	}
 	m.sa.Ask(&f.call, question.Request(), o, func(r sa.Reply, err error) {
 		f.overdue.Stop()
-		latest := m.flights[key] == f // else its answer must not replace a newer one
-		if latest {
+		if m.flights[key] == f {
 			delete(m.flights, key)
 		}
 		if err != nil {
 			m.handleFailure(f, err)
 		} else {
-			m.handleReply(f, r, latest)
+			m.handleReply(f, r)
 		}
 	})
 	return f
@@ -226,12 +225,12 @@ func (m *misses) startQuery(question store.Question, o sa.Options) *flight {
 func (m *misses) handleFailure(f *flight, err error) {
 	for _, q := range f.waiters {
 		if !m.serveStale(q) {
-			m.e.fail(q, err)
+			m.e.router.fail(q, err)
 		}
 	}
 }
 
-func (m *misses) handleReply(f *flight, r sa.Reply, latest bool) {
+func (m *misses) handleReply(f *flight, r sa.Reply) {
 	e := m.e
 	if f.question.Key.HasEnds() {
 		e.fabric.Heard(f.stamp.At, nil)
@@ -240,7 +239,7 @@ func (m *misses) handleReply(f *flight, r sa.Reply, latest bool) {
 	}
 	v := e.store.Judge(&f.question, f.stamp, r.Message, r.Cut)
 	e.tables.Answered(&f.question.Key, !v.Answer.Negative())
-	if v.Sound && latest {
+	if v.Sound {
 		m.learn(f, &v)
 	}
 	for i, q := range f.waiters {
@@ -249,9 +248,9 @@ func (m *misses) handleReply(f *flight, r sa.Reply, latest bool) {
 			turn += uint32(f.number)
 		}
 		if q.plan.CanAnswer(&v.Answer, v.Exact) {
-			e.finish(q, sa.Reply{Message: q.plan.AppendReply(nil, q.req, &v.Answer, turn)}, OutcomeMiss)
+			e.router.finish(q, sa.Reply{Message: q.plan.AppendReply(nil, q.req, &v.Answer, turn)}, OutcomeMiss)
 		} else {
-			e.finish(q, readdress(r, q.req), OutcomeMiss)
+			e.router.finish(q, readdress(r, q.req), OutcomeMiss)
 		}
 	}
 }

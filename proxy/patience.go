@@ -27,8 +27,8 @@ const (
 
 // hold makes q wait until the function that it passes to wait is called, or until its time
 // is used up, and then dispatches it again. It reports false if there is no time left.
-func (e *Engine) hold(q *query, wait func(resume func())) bool {
-	left := q.arrived + maxHold - e.loop.Now()
+func (r *router) hold(q *query, wait func(resume func())) bool {
+	left := q.arrived + maxHold - r.e.loop.Now()
 	if left <= 0 {
 		return false
 	}
@@ -37,25 +37,26 @@ func (e *Engine) hold(q *query, wait func(resume func())) bool {
 		if !resumed {
 			resumed = true
 			q.timer.Stop()
-			e.dispatch(q)
+			r.dispatch(q)
 		}
 	}
-	e.loop.After(&q.timer, left, resume)
+	r.e.loop.After(&q.timer, left, resume)
 	wait(resume)
 	return true
 }
 
 // watchForNewSM has the port read once a query that came after the last reading has waited
 // for a while. A direct client would have seen at once that the SM has moved.
-func (e *Engine) watchForNewSM() {
-	arrived, ok := e.pending.earliestSince(e.fabric.Port.LastRead())
+func (r *router) watchForNewSM() {
+	e := r.e
+	arrived, ok := r.pending.earliestSince(e.fabric.Port.LastRead())
 	switch wait := arrived + portDoubt - e.loop.Now(); {
 	case !ok:
 	case wait > 0:
-		e.loop.After(&e.portDoubt, wait, e.watchForNewSM)
+		e.loop.After(&r.portDoubt, wait, r.watchForNewSM)
 	default:
 		e.fabric.Port.ReadSoon()
-		e.loop.After(&e.portDoubt, portDoubt/4, e.watchForNewSM)
+		e.loop.After(&r.portDoubt, portDoubt/4, r.watchForNewSM)
 	}
 }
 
@@ -73,20 +74,20 @@ func (e *Engine) options(q *query) sa.Options {
 		patience = tableWait
 	}
 	if !retries {
-		o.Timeout, o.Retries = e.allTries(), -1
+		o.Timeout, o.Retries = e.cfg.allTries(), -1
 	}
-	o.Linger = max(0, min(patience, tableWait)-e.allTries())
+	o.Linger = max(0, min(patience, tableWait)-e.cfg.allTries())
 	return o
 }
 
 // backgroundOptions is for a query that no client waits for. If it is lost, another will come.
-func (e *Engine) backgroundOptions() sa.Options {
-	return sa.Options{Lane: loop.LaneRefresh, Timeout: e.allTries(), Retries: -1}
+func (c *Config) backgroundOptions() sa.Options {
+	return sa.Options{Lane: loop.LaneRefresh, Timeout: c.allTries(), Retries: -1}
 }
 
 // allTries returns about how long the configured tries of one query take.
-func (e *Engine) allTries() time.Duration {
-	return e.cfg.SA.Timeout * time.Duration(1+2*e.cfg.SA.Retries)
+func (c *Config) allTries() time.Duration {
+	return c.SA.Timeout * time.Duration(1+2*c.SA.Retries)
 }
 
 // isLargeTable reports whether req asks for a record of each port, or more.

@@ -52,10 +52,19 @@ func (e *Engine) lookup(dst []byte, req mad.Message, d *policy.Decision, now loo
 	return resp, OutcomeHit
 }
 
+// router owns the queries that wait, and takes each on its way: from admission, by the
+// store or the SA, to its one reply or failure.
+type router struct {
+	e         *Engine
+	pending   pendingQueries
+	portDoubt loop.Timer // see watchForNewSM
+}
+
 // admit takes q in, unless it is a copy of one that waits already, or one too many.
-func (e *Engine) admit(q *query) {
+func (r *router) admit(q *query) {
+	e := r.e
 	q.arrived = e.loop.Now()
-	if original := e.pending.original(q); original != nil {
+	if original := r.pending.original(q); original != nil {
 		e.count.drop(dropRetransmission)
 		if original.call != nil {
 			original.call.Repeat(e.loop.Wall(q.arrived))
@@ -63,96 +72,98 @@ func (e *Engine) admit(q *query) {
 		return
 	}
 	// Queries that an outage has left waiting must not keep new ones out.
-	if oldest := e.pending.oldestIfFull(q.from.client()); oldest != nil && q.arrived-oldest.arrived >= maxShareAge {
-		e.fail(oldest, sa.ErrTimeout)
+	if oldest := r.pending.oldestIfFull(q.from.client()); oldest != nil && q.arrived-oldest.arrived >= maxShareAge {
+		r.fail(oldest, sa.ErrTimeout)
 	}
-	fits := e.pending.add(q)
+	fits := r.pending.add(q)
 	switch {
 	case e.loop.Closed():
-		e.fail(q, port.ErrClosed)
+		r.fail(q, port.ErrClosed)
 	case !fits:
-		e.fail(q, sa.ErrOverload)
+		r.fail(q, sa.ErrOverload)
 	default:
 		q.req = bytes.Clone(q.req)
-		if !e.portDoubt.Pending() {
-			e.loop.After(&e.portDoubt, portDoubt, e.watchForNewSM)
+		if !r.portDoubt.Pending() {
+			e.loop.After(&r.portDoubt, portDoubt, r.watchForNewSM)
 		}
-		e.dispatch(q)
+		r.dispatch(q)
 	}
 }
 
 // dispatch takes q as far as it can go now. After any wait it starts here again, since
 // what is held, and even its key, may have changed meanwhile.
-func (e *Engine) dispatch(q *query) {
+func (r *router) dispatch(q *query) {
+	e := r.e
 	if q.ended() {
 		return
 	}
 	if !e.fabric.Port.Use(e.loop.Now()) {
-		e.fabric.Port.WhenRead(func() { e.dispatch(q) })
+		e.fabric.Port.WhenRead(func() { r.dispatch(q) })
 		return
 	}
 	d, where := &q.decision, q.from.place(&e.fabric.View().Port)
 	vouched := e.fabric.Master().Use(e.loop.Now())
 	switch {
 	case where == stranger && !e.cfg.Remote:
-		e.pending.remove(q)
+		r.pending.remove(q)
 		e.count.drop(dropStranger)
 	case q.refusal != mad.StatusOK:
 		e.count.drop(dropUnsupported)
-		e.refuse(q, q.refusal)
+		r.refuse(q, q.refusal)
 	case d.Action == policy.Deny:
-		e.refuse(q, mad.StatusDenied)
-	case isSubscription(q.req) && e.inform(q, where):
+		r.refuse(q, mad.StatusDenied)
+	case isSubscription(q.req) && r.inform(q, where):
 	case where == stranger && isWrite(q.req):
-		e.refuse(q, mad.StatusDenied)
+		r.refuse(q, mad.StatusDenied)
 	case where == sibling:
-		e.relay(q)
-	case !vouched && d.Action == policy.Cache && e.hold(q, e.fabric.Master().Wait):
+		r.relay(q)
+	case !vouched && d.Action == policy.Cache && r.hold(q, e.fabric.Master().Wait):
 	default:
-		e.answer(q)
+		r.answer(q)
 	}
 }
 
 // answer serves q from what is held, or else has the SA asked.
-func (e *Engine) answer(q *query) {
+func (r *router) answer(q *query) {
 	switch {
-	case e.serveHeld(q):
+	case r.serveHeld(q):
 	case q.heldOnly:
-		e.fail(q, ErrNotHeld)
-	case q.decision.Action == policy.Forward || !e.store.Plan(&q.plan, q.req, &q.decision):
-		e.relay(q)
+		r.fail(q, ErrNotHeld)
+	case q.decision.Action == policy.Forward || !r.e.store.Plan(&q.plan, q.req, &q.decision):
+		r.relay(q)
 	default:
-		e.misses.start(q)
+		r.e.misses.start(q)
 	}
 }
 
 // serveHeld answers q from what is held and fresh, and reports whether it could.
-func (e *Engine) serveHeld(q *query) bool {
-	resp, outcome := e.lookup(nil, q.req, &q.decision, e.loop.Now())
+func (r *router) serveHeld(q *query) bool {
+	resp, outcome := r.e.lookup(nil, q.req, &q.decision, r.e.loop.Now())
 	if resp != nil {
-		e.finish(q, sa.Reply{Message: resp}, outcome)
+		r.finish(q, sa.Reply{Message: resp}, outcome)
 	}
 	return resp != nil
 }
 
-func (e *Engine) refuse(q *query, status mad.Status) {
-	e.finish(q, sa.Reply{Message: q.req.AppendError(nil, status)}, OutcomeDenied)
+func (r *router) refuse(q *query, status mad.Status) {
+	r.finish(q, sa.Reply{Message: q.req.AppendError(nil, status)}, OutcomeDenied)
 }
 
 // finish answers q, unless it has ended. The message must be q's own.
-func (e *Engine) finish(q *query, r sa.Reply, outcome Outcome) {
+func (r *router) finish(q *query, reply sa.Reply, outcome Outcome) {
 	if q.ended() {
 		return
 	}
-	if status := r.Message.Status(); status != mad.StatusOK {
-		e.count.failed(q.from.client(), q.req, fmt.Sprintf("status %v (%v)", status, outcome))
+	if status := reply.Message.Status(); status != mad.StatusOK {
+		r.e.count.failed(q.from.client(), q.req, fmt.Sprintf("status %v (%v)", status, outcome))
 	}
-	e.end(q, outcome)
-	q.from.reply(r, outcome, q.decision.Rule)
+	r.end(q, outcome)
+	q.from.reply(reply, outcome, q.decision.Rule)
 }
 
 // fail ends q without a response, unless it has ended.
-func (e *Engine) fail(q *query, err error) {
+func (r *router) fail(q *query, err error) {
+	e := r.e
 	if q.ended() {
 		return
 	}
@@ -165,12 +176,12 @@ func (e *Engine) fail(q *query, err error) {
 		e.count.failedMisses++
 	}
 	e.count.failed(q.from.client(), q.req, err.Error())
-	e.end(q, outcome)
+	r.end(q, outcome)
 	q.from.fail(err)
 }
 
-func (e *Engine) end(q *query, outcome Outcome) {
-	e.pending.remove(q)
+func (r *router) end(q *query, outcome Outcome) {
+	r.pending.remove(q)
 	q.timer.Stop()
-	e.count.answered(q.from.client(), outcome, q.decision.Rule)
+	r.e.count.answered(q.from.client(), outcome, q.decision.Rule)
 }

@@ -14,7 +14,8 @@ const attrGUIDInfoRecord mad.Attr = 0x30
 func isWrite(req mad.Message) bool { return req.Method() == mad.Set || req.Method() == mad.Delete }
 
 // relay passes q to the SA untouched, and the response back.
-func (e *Engine) relay(q *query) {
+func (r *router) relay(q *query) {
+	e := r.e
 	o, info := e.options(q), &e.fabric.View().Port
 	if from, ok := q.from.sender(); ok && q.from.place(info) != stranger {
 		o.Via = &port.Addr{SL: from.SL, PKeyIndex: from.PKeyIndex, PathBits: uint8(from.LID - info.LID)}
@@ -28,11 +29,11 @@ func (e *Engine) relay(q *query) {
 		return func() {
 			e.invalidateFor(q.req)
 			if err != nil { // no sign of an outage: an SA ignores what it dislikes
-				e.fail(q, err)
+				r.fail(q, err)
 				return
 			}
 			e.fabric.Heard(e.loop.Now(), nil) // nor does the time that it took say anything of a path's
-			e.finish(q, reply, OutcomeForwarded)
+			r.finish(q, reply, OutcomeForwarded)
 		}
 	})
 }

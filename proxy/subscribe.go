@@ -15,29 +15,30 @@ func isSubscription(req mad.Message) bool {
 
 // inform hands a client's Set(InformInfo) to the subscription manager, and reports whether
 // it is dealt with. Relayed, it subscribes the port's QP1, whoever the client is.
-func (e *Engine) inform(q *query, where place) bool {
+func (r *router) inform(q *query, where place) bool {
+	e := r.e
 	from, ok := q.from.sender()
 	switch {
 	case !ok && e.cfg.Notices.Reports: // the Reports would come to the engine, even after Close
-		e.refuse(q, mad.StatusDenied)
+		r.refuse(q, mad.StatusDenied)
 		return true
 	case !ok:
 		return false
 	case !q.claimed && !e.reports.agent.held() && (where != local || from.QP != port.GSIQP):
-		e.claimReportsFor(q)
+		r.claimReportsFor(q)
 		return true
 	}
 	resp, later := e.subs.Inform(q.req, from, where == local, func(resp mad.Message) {
 		e.loop.Do(func() {
 			if resp == nil {
-				e.fail(q, sa.ErrTimeout)
+				r.fail(q, sa.ErrTimeout)
 			} else {
-				e.finish(q, sa.Reply{Message: resp}, OutcomeSubscription)
+				r.finish(q, sa.Reply{Message: resp}, OutcomeSubscription)
 			}
 		})
 	})
 	if resp != nil {
-		e.finish(q, sa.Reply{Message: resp}, OutcomeSubscription)
+		r.finish(q, sa.Reply{Message: resp}, OutcomeSubscription)
 	} else if !later {
 		return false
 	}
@@ -47,12 +48,13 @@ func (e *Engine) inform(q *query, where place) bool {
 
 // claimReportsFor tries for the Report method, which a master has made needless until now,
 // and dispatches q again.
-func (e *Engine) claimReportsFor(q *query) {
+func (r *router) claimReportsFor(q *query) {
+	e := r.e
 	q.claimed = true
 	e.tasks.Go(func() {
 		done := e.reports.expect()
 		defer done()
-		e.loop.Do(func() { e.dispatch(q) })
+		e.loop.Do(func() { r.dispatch(q) })
 	})
 }
 
