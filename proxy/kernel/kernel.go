@@ -26,12 +26,19 @@ const (
 	maxPending = 4096
 )
 
-// Asker answers the queries of one port, as proxy.Engine does.
+// Asker answers the queries of one port, as proxy.Engine does. If it also has the engine's
+// AskOrDecline, that is called instead of Ask.
 type Asker interface {
 	// TryAsk returns the response if that takes no waiting, or else nil.
 	TryAsk(client policy.Client, request mad.Message) mad.Message
 	// Ask must return soon after its context ends.
 	Ask(ctx context.Context, client policy.Client, request mad.Message) (mad.Message, error)
+}
+
+// decliner is an Asker that can tell when waiting for the SA is of no use. The kernel
+// then asks for itself at once, with all of its client's time left.
+type decliner interface {
+	AskOrDecline(ctx context.Context, client policy.Client, request mad.Message) (mad.Message, error)
 }
 
 // Stats counts lookups by what became of them, and what else arrived.
@@ -131,12 +138,16 @@ func (f *Front) handle(ctx context.Context, m message, pending chan struct{}, as
 		f.conclude(m, r, nil)
 		return
 	}
+	ask := asker.Ask
+	if d, ok := asker.(decliner); ok {
+		ask = d.AskOrDecline
+	}
 	select {
 	case pending <- struct{}{}:
 		go func() {
 			ctx, cancel := context.WithTimeout(ctx, patience)
 			defer cancel()
-			r, err := asker.Ask(ctx, l.client(), request)
+			r, err := ask(ctx, l.client(), request)
 			f.conclude(m, r, err)
 			<-pending
 		}()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy"
 )
 
 type datagram struct {
@@ -88,7 +89,7 @@ func status(s mad.Status) askFunc {
 }
 
 // serve runs a front that serves mlx5_0:1. stop ends it, and returns what Serve did.
-func serve(t *testing.T, ask askFunc) (k *fakeKernel, f *Front, stop func() error) {
+func serve(t *testing.T, ask Asker) (k *fakeKernel, f *Front, stop func() error) {
 	k = &fakeKernel{make(chan datagram), make(chan message, 2*maxPending), make(chan struct{})}
 	f = &Front{conn: k}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -145,9 +146,30 @@ func TestOutcomes(t *testing.T) {
 	}
 }
 
+// inOutage knows that its SA is silent.
+type inOutage struct{ askFunc }
+
+func (inOutage) AskOrDecline(context.Context, policy.Client, mad.Message) (mad.Message, error) {
+	return nil, errors.New("the SA is silent")
+}
+
+var _ decliner = (*proxy.Engine)(nil)
+
+func TestAMissIsDeclinedAtOnceInAKnownOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k, _, stop := serve(t, inOutage{silent})
+		defer stop()
+		start := time.Now()
+		k.lookUp(7, "mlx5_0")
+		if r := <-k.replies; r.flags != flagError || time.Since(start) != 0 {
+			t.Errorf("the reply is %+v, after %v", r, time.Since(start))
+		}
+	})
+}
+
 func TestOnlyTheKernelIsHeardAndOverrunsPass(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		k, f, stop := serve(t, found)
+		k, f, stop := serve(t, askFunc(found))
 		k.requests <- datagram{sender: 4242, bytes: message{op: opResolve, seq: 1, body: body("mlx5_0", useAll, dgid)}.bytes()}
 		k.requests <- datagram{err: unix.ENOBUFS}
 		k.requests <- datagram{bytes: message{op: unix.NLMSG_ERROR, seq: 2}.bytes()}
@@ -168,7 +190,7 @@ func TestOnlyTheKernelIsHeardAndOverrunsPass(t *testing.T) {
 
 func TestPendingLookupsAreBoundedAndDeclinedAtExit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		k, _, stop := serve(t, silent)
+		k, _, stop := serve(t, askFunc(silent))
 		for seq := range uint32(maxPending + 1) {
 			k.lookUp(seq, "mlx5_0")
 		}
@@ -191,7 +213,7 @@ func TestPendingLookupsAreBoundedAndDeclinedAtExit(t *testing.T) {
 
 func TestABrokenSocketEndsServe(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		k, _, stop := serve(t, found)
+		k, _, stop := serve(t, askFunc(found))
 		k.requests <- datagram{err: unix.EIO}
 		<-k.closed
 		if err := stop(); !errors.Is(err, unix.EIO) {

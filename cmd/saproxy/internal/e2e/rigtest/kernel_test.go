@@ -115,6 +115,32 @@ func TestKernelLookupsThatAreNotAnswered(t *testing.T) {
 		}
 	})
 
+	t.Run("while the SA is known to be silent the kernel asks at once", func(t *testing.T) {
+		d := startProxy(t, quiet)
+		must(resolveRoute(t, peer, 1000))(t)
+		local.pinAll(t)
+		master.freeze()
+		defer master.thaw()
+		try(t, "saproxy", "query", "path", node(5).gid().String())
+		waitFor(t, "the daemon to know of the outage", func() bool { return d.port(t, local).SASilent })
+
+		// The SA is back before the proxy would have given up, so only a lookup that was
+		// declined at once reaches it from the kernel.
+		wire(t)
+		thaw := start(t, exec.Command("sh", "-c", "sleep 1; kill -CONT $0", master.pid()))
+		if l := local.resolveRoutes(t, node(6).pinned(1000))[0]; l.err != nil {
+			t.Fatal(l.err)
+		}
+		thaw.wait(t)
+		agents := map[mad.TID]bool{}
+		for _, p := range pathQueries(t) {
+			agents[p.mad.TID()>>32] = true
+		}
+		if len(agents) != 2 {
+			t.Errorf("%d agents asked the SA, want the proxy's and the kernel's", len(agents))
+		}
+	})
+
 	t.Run("without CAP_NET_ADMIN it does not listen", func(t *testing.T) {
 		local.openToAll(t)
 		argv := asUser("saproxy", "run", "--port", local.port(), "--control", "/tmp/user.sock")
