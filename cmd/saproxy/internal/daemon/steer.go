@@ -33,7 +33,7 @@ func (d *daemon) steering() (extension, error) {
 		defer mu.Unlock()
 		return steerers[name]
 	}
-	options := steer.Options{Dir: dir, MKey: d.cfg.MKey, Guardian: []string{"/proc/self/exe", "unsteer", "--guardian"}, Logger: d.log}
+	options := steer.Options{Dir: dir, MKey: d.cfg.MKey, SAKey: d.cfg.Engine.SAKey, Guardian: []string{"/proc/self/exe", "unsteer", "--guardian"}, Logger: d.log}
 	return extension{
 		wrap: func(p port.Port) (port.Port, error) {
 			s, err := steer.New(p, options)

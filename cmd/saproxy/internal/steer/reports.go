@@ -138,6 +138,7 @@ func (s *Steerer) listSubscriptions(ctx context.Context) (listed []mad.InformInf
 	}
 	defer client.Close()
 	query := mad.NewRequest(mad.GetTable, mad.AttrInformInfoRecord, mad.InformSubscriberGID, mad.InformInfoRecord{Subscriber: info.GID}.Append(nil))
+	query.SetSMKey(s.options.SAKey)
 	response, err := client.Do(ctx, query)
 	if err != nil {
 		return nil, err

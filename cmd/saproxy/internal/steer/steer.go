@@ -23,6 +23,8 @@ const pollPeriod = 500 * time.Millisecond
 type Options struct {
 	Dir  Dir
 	MKey uint64
+	// SAKey, if not zero, lets the steerer list the port's subscriptions at a hardened SA.
+	SAKey uint64
 	// Guardian is a command line that calls Dir.Guard with its standard input.
 	Guardian []string
 	Logger   *slog.Logger

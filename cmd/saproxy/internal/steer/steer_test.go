@@ -28,7 +28,8 @@ type fakePort struct {
 	pkey   mad.PKey
 	deaf   bool // to its own MADs
 	probes int
-	broken error // what each SMP fails with
+	saKey  uint64 // of the last request to the SA
+	broken error  // what each SMP fails with
 }
 
 func newPort() *fakePort {
@@ -53,7 +54,7 @@ func (p *fakePort) Register(h port.Handler, _ ...mad.Method) (port.Agent, error)
 	return echo{port: p, handler: h}, nil
 }
 
-// echo answers the probes for loopback.
+// echo answers the probes for loopback, and as an SA that has no records.
 type echo struct {
 	port.Agent
 	port    *fakePort
@@ -66,6 +67,9 @@ func (e echo) Send(m mad.Message, to port.Addr, _ time.Duration) error {
 	e.port.probes++
 	if !e.port.deaf && to.LID == ownLID {
 		e.handler(port.Packet{Message: m})
+	} else if to.LID == realSM {
+		e.port.saKey = m.SMKey()
+		go e.handler(port.Packet{Message: m.AppendError(nil, mad.StatusNoRecords), From: to})
 	}
 	return nil
 }
@@ -154,6 +158,15 @@ func TestLoopbackIsProvenAgainAfterAPKeyChange(t *testing.T) {
 	p.deaf = false // and the fake clock's failure is long past
 	s.Step(true)
 	expect(t, s, p, ownLID, realSM)
+}
+
+func TestSubscriptionsAreListedWithTheSAKey(t *testing.T) {
+	p := newPort()
+	s := newSteerer(t, p, Dir(t.TempDir()), 0)
+	s.options.SAKey = 0x1234
+	if listed, err := s.listSubscriptions(t.Context()); err != nil || listed != nil || p.saKey != 0x1234 {
+		t.Errorf("got %v, %v; the SA saw the key %#x", listed, err, p.saKey)
+	}
 }
 
 func TestADeadGuardianIsReplaced(t *testing.T) {
