@@ -196,6 +196,7 @@ func runInProcess(ctx context.Context, args ...string) (string, int) {
 	root.SetContext(ctx)
 	root.SetArgs(args)
 	root.SetOut(&out)
+	root.SetErr(&out)
 	status := execute(root, &out)
 	return out.String(), status
 }
