@@ -1,5 +1,5 @@
 // Package doctor checks whether this host is fit for saproxy, and says how to fix what is
-// not. It changes nothing: it reads files, and sends two Gets from each active port.
+// not. It changes nothing: it reads files, and sends a few Gets from each active port.
 package doctor
 
 import (
@@ -16,6 +16,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/steer"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
+	"github.com/saproxy/saproxy/proxy"
 )
 
 // Result is how a check came out.
@@ -46,12 +47,14 @@ type Report struct {
 type examination struct {
 	root    host.Root
 	records steer.Dir
-	daemon  *control.Status // nil if none answers
-	hung    bool            // one holds the control socket, and does not answer
+	daemon  *control.Status     // nil if none answers
+	hung    bool                // one holds the control socket, and does not answer
+	master  *proxy.MasterConfig // nil if the node follows none
 }
 
 // Examine checks the host and the named ports, or with no names, all InfiniBand ports.
-func Examine(ctx context.Context, client control.Client, names []string) Report {
+// With no configFile, the master is that of the daemon's file, or else of the default one.
+func Examine(ctx context.Context, client control.Client, names []string, configFile string) Report {
 	e := &examination{root: host.Local, records: steer.DefaultDir()}
 	asking, cancel := context.WithTimeout(ctx, 5*time.Second)
 	status, err := client.Status(asking)
@@ -72,6 +75,9 @@ func Examine(ctx context.Context, client control.Client, names []string) Report 
 		names, err = ports.List()
 		findings = append(findings, checkDevices(names, err))
 	}
+	var key []Finding
+	e.master, key = e.checkMasterKey(configFile)
+	findings = append(findings, key...)
 	findings = append(findings, e.checkPorts(ctx, names, named)...)
 	if onThisHost {
 		findings = append(findings, e.checkNetlink(), e.checkIbacm(), e.checkSM())

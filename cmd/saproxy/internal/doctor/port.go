@@ -59,6 +59,9 @@ func (e *examination) checkPort(ctx context.Context, name string, named bool) []
 	findings = append(findings, steering)
 	if steering.Result == OK {
 		findings = append(findings, checkSA(ctx, ports.Direct(p)))
+		if e.master != nil {
+			findings = append(findings, checkMaster(ctx, ports.Direct(p), *e.master))
+		}
 	}
 	if ports.IsUmad(name) {
 		findings = append(findings, checkLoopback(ctx, p, info))

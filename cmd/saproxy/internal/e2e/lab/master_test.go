@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -242,6 +243,29 @@ func TestNodeOutlivesItsMaster(t *testing.T) {
 			l.follow(func() { l.Unlink(peer) })
 		})
 	}
+}
+
+func TestDoctorChecksTheKeyAndTheWayToTheMaster(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, 8)
+	m := l.StartMaster(masterHost, l.StartSM(lab.SMConfig{}))
+	expect := func(config string, wantStatus int, want string) {
+		t.Helper()
+		file := l.WriteFile("node.toml", config)
+		output, status := l.Saproxy("doctor", "--port", "ibsim:"+local.String(), "--config", file, "--control", m.Control+".none")
+		if status != wantStatus || !regexp.MustCompile(want).MatchString(output) {
+			t.Errorf("status %d, want %d and %q:\n%s", status, wantStatus, want, output)
+		}
+	}
+	expect(m.NodeConfig(), 0, `ok +master key.*\n(.*\n)*ok .* master +the master at LID \d+ vouches`)
+	expect(strings.Replace(m.NodeConfig(), m.Key, l.MasterKey("other"), 1), 0, `warn .* master .*\n +fix: set master.public_key`)
+	expect(strings.Replace(m.NodeConfig(), ".pub", ".gone", 1), 1, `fail +master key .*master.gone`)
+	expect("[master\n", 0, `warn +master key +not checked: .*line`)
+	if nodes := m.Status().Nodes; len(nodes) != 0 {
+		t.Errorf("doctor is listed as a node: %+v", nodes)
+	}
+	m.Kill()
+	expect(m.NodeConfig(), 0, `warn .* master .*did not answer`)
 }
 
 func TestFleetCommandsReachADaemon(t *testing.T) {

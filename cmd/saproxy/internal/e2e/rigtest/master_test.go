@@ -136,6 +136,7 @@ func TestMasterKeepsLimitedMembersCoherent(t *testing.T) {
 	n := startLedNode(t, key, pathInPartition(peer.gid(), 0x8010, lustre), pathInPartition(peer.gid(), 0x8010, 1), kept[0])
 	n.hold(t)
 	contains(t, run(t, "saproxy", "status"), "master")
+	contains(t, run(t, "saproxy", "doctor", "--port", local.port()), "holds a public key", "vouches, with full coverage")
 
 	// After a silence of the SA, the master does not wait for its next round.
 	hurry := func() { s.freeze(); time.Sleep(2 * time.Second); s.thaw() }

@@ -1,0 +1,61 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/keyfile"
+	"github.com/saproxy/saproxy/proxy"
+	"github.com/saproxy/saproxy/proxy/port"
+)
+
+// masterPatience is enough to find a master by its GID at a slow SA, and to ask it.
+const masterPatience = 5 * time.Second
+
+// checkMasterKey reads which master the configuration names. With none, it finds nothing.
+func (e *examination) checkMasterKey(configFile string) (*proxy.MasterConfig, []Finding) {
+	c := check{name: "master key"}
+	named := configFile != ""
+	if !named && e.daemon != nil {
+		configFile = e.daemon.Config
+	} else if !named {
+		configFile = config.DefaultPath
+	}
+	cfg, err := config.Load(configFile)
+	switch {
+	case !named && (configFile == "" || errors.Is(err, fs.ErrNotExist)):
+		return nil, nil
+	case errors.Is(err, fs.ErrPermission):
+		return nil, []Finding{c.warn("not checked: "+err.Error(), "run 'saproxy doctor' as root")}
+	case err != nil:
+		return nil, []Finding{c.warn("not checked: "+err.Error(), "mend the file, and see 'saproxy policy check'")}
+	case cfg.Master.PublicKey == "":
+		return nil, nil
+	}
+	key, err := keyfile.ReadPublic(cfg.Master.PublicKey)
+	if err != nil {
+		return nil, []Finding{c.fail(err.Error(), "copy the .pub file that 'saproxy keygen' wrote beside the master's key")}
+	}
+	return &proxy.MasterConfig{PublicKey: key, Addresses: cfg.Master.Addresses}, []Finding{c.ok("%s holds a public key", cfg.Master.PublicKey)}
+}
+
+// checkMaster never fails: without its master, a node works alone.
+func checkMaster(ctx context.Context, p port.Port, cfg proxy.MasterConfig) Finding {
+	c := check{"master", p.Name()}
+	ctx, cancel := context.WithTimeoutCause(ctx, masterPatience, errors.New("no answer"))
+	defer cancel()
+	status, err := proxy.ProbeMaster(ctx, p, cfg)
+	switch {
+	case err != nil && status.Forged > 0:
+		return c.warn("the node would work alone: "+err.Error(), "set master.public_key to the .pub file of the key that this master runs with")
+	case err != nil:
+		return c.warn("the node would work alone: "+err.Error(),
+			"see 'saproxy fleet status' on the master's host; unless the master runs on the SM's port, give its GID as master.address")
+	case status.FullCoverage:
+		return c.ok("the master at LID %d vouches, with full coverage", status.LID)
+	}
+	return c.ok("the master at LID %d vouches, with partial coverage", status.LID)
+}
