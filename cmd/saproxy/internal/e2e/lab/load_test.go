@@ -81,7 +81,7 @@ func TestConcurrentLookupsCostOneQuery(t *testing.T) {
 	client.SetSA(port.Addr{LID: l.Info(local).LID, QP: port.GSIQP})
 
 	ask(t, b.proxied, rdmaCM(peer+1, 1))
-	l.Await("the proxy to wake", func() bool { return b.Status().Entries > 0 })
+	l.Await("the proxy to wake", func() bool { s := b.Status(); return s.Subscribed && s.QoS == "off" && s.Entries > 0 })
 	mu.Lock()
 	clear(arrived)
 	clear(asked)

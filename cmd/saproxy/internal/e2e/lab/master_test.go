@@ -75,6 +75,12 @@ func (l *led) follow(change func()) time.Duration {
 	return time.Since(since)
 }
 
+// subscriptionsOf returns the SA's records of a host's subscriptions, if it has any.
+func (l *led) subscriptionsOf(h lab.Host) string {
+	record := mad.InformInfoRecord{Subscriber: h.GID()}.Append(nil)
+	return ask(l.t, l.direct, mad.NewRequest(mad.GetTable, mad.AttrInformInfoRecord, mad.InformSubscriberGID, record)).data
+}
+
 // editPolicy rewrites the running SM's QoS policy, and tells it nothing.
 func (f *fabric) editPolicy(t testing.TB, policy string) {
 	check(t, os.WriteFile(filepath.Join(filepath.Dir(f.sm.ConfigFile()), "qos-policy.conf"), []byte(policy), 0o644))
@@ -104,7 +110,7 @@ func TestNodeFollowsOpenSMUnderAMaster(t *testing.T) {
 			if l.sm == first {
 				return
 			}
-			// The new SM must know the master's subscription.
+			l.master.Await("it to subscribe at the new SM", func() bool { return l.subscriptionsOf(masterHost) != "" })
 			notices := l.master.Status().Notices
 			l.queries = []mad.Message{ipoib(5, mad.DefaultPKey)}
 			t.Logf("followed the next notice after %v", l.follow(func() { l.Unlink(5) }).Round(time.Millisecond))
@@ -203,9 +209,8 @@ func TestRebootsDropOnlyTheirOwnPaths(t *testing.T) {
 	if s := l.master.Status(); s.Changes.Everything != 0 || l.Status().Misses != misses || s.Limits["routes"] == "" {
 		t.Errorf("the node missed %d more times; the master: %+v", l.Status().Misses-misses, s)
 	}
-	subscriptions := mad.NewRequest(mad.GetTable, mad.AttrInformInfoRecord, mad.InformSubscriberGID, mad.InformInfoRecord{Subscriber: local.GID()}.Append(nil))
 	l.hold()
-	if a := ask(t, l.direct, subscriptions); a.data != "" {
+	if a := l.subscriptionsOf(local); a != "" {
 		t.Errorf("the node has subscriptions at the SA: %v", a)
 	}
 }
