@@ -43,6 +43,8 @@ func TestAVirtualFunction(t *testing.T) {
 	contains(t, run(t, proxied("true")...), "warning", "virtual function")
 	diagnose(t, doctorOnLocal, "warn loopback", "warn daemon")
 
+	d.wake(t)
+	hits := d.answered(t, policy.RDMACM, proxy.OutcomeHit)
 	wire(t)
 	for range 2 {
 		if got := must(resolveRoute(t, peer, 1000))(t); got != want {
@@ -50,13 +52,12 @@ func TestAVirtualFunction(t *testing.T) {
 		}
 	}
 	asked := wire(t).requests(local, smNode, mad.AttrPathRecord)
-	if len(asked) != 1 || !asked[0].grh || asked[0].dgid.GUID() != 0x0200000000000002 || d.answered(t, policy.RDMACM, proxy.OutcomeHit) != 1 {
+	if len(asked) != 1 || !asked[0].grh || asked[0].dgid.GUID() != 0x0200000000000002 || d.answered(t, policy.RDMACM, proxy.OutcomeHit) != hits+1 {
 		t.Errorf("two lookups asked the SA with %+v", asked)
 	}
 	contains(t, run(t, "saproxy", "query", "path", "--direct", "--port", local.port(), peer.gid().String()), peer.gid().String())
 
 	t.Log("a Report arrives with a GRH, and is acknowledged with one")
-	waitFor(t, "the subscription", func() bool { return d.port(t, local).Subscribed })
 	standby.unplug(t)
 	waitFor(t, "the acknowledgement", func() bool {
 		return slices.ContainsFunc(wire(t), func(p packet) bool {

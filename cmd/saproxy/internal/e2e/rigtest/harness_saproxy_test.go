@@ -70,6 +70,17 @@ func (d *daemon) port(t *testing.T, n node) control.PortStatus {
 	return all[i]
 }
 
+// wake has rdma_cm look up the local port until that is held. An idle daemon asks the SA
+// twice for its first miss, so a test that counts queries or hits calls this first.
+func (d *daemon) wake(t *testing.T) {
+	t.Helper()
+	waitFor(t, "the daemon to hold a path under a subscription", func() bool {
+		must(resolveRoute(t, local, 1))(t)
+		s := d.port(t, local)
+		return s.Subscribed && s.QoS != "unknown" && s.Entries > 0
+	})
+}
+
 // guardians returns the PIDs of the processes that guard steered ports.
 func guardians() (pids []int) {
 	paths, _ := filepath.Glob("/proc/[0-9]*/cmdline")

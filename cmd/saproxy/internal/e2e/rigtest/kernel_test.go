@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy"
 )
 
 func pathQueries(t *testing.T) packets {
@@ -44,6 +46,7 @@ func TestKernelClients(t *testing.T) {
 	if s := d.port(t, local); s.Misses < 1 || s.Hits != 0 {
 		t.Errorf("a cold proxy has %d hits and %d misses", s.Hits, s.Misses)
 	}
+	waitFor(t, "the path to be held", func() bool { s := d.port(t, local); return s.Subscribed && s.QoS == "off" && s.Entries > 0 })
 	sent := pathQueries(t)
 	for _, want := range direct {
 		if len(sent.where(func(p packet) bool {
@@ -71,6 +74,8 @@ func TestKernelClientsUnderQoS(t *testing.T) {
 	newSubnet(t, smOptions{qos: "qos-ulps\ndefault : 0\nany, service-id 0x01061000 : 3\nend-qos-ulps"})
 	startIPoIB(t, peer)
 	d := startProxy(t, quiet)
+	d.wake(t)
+	before := d.port(t, local).Hits
 	for range 2 {
 		for tcpPort, want := range map[uint16]mad.SL{0x1000: 3, 0x2000: 0} {
 			if got := must(resolveRoute(t, peer, tcpPort))(t).SL; got != want {
@@ -78,7 +83,7 @@ func TestKernelClientsUnderQoS(t *testing.T) {
 			}
 		}
 	}
-	if hits := d.port(t, local).Hits; hits < 2 {
+	if hits := d.port(t, local).Hits - before; hits < 2 {
 		t.Errorf("%d hits", hits)
 	}
 }
@@ -124,20 +129,14 @@ func TestKernelLookupsThatAreNotAnswered(t *testing.T) {
 		try(t, "saproxy", "query", "path", node(5).gid().String())
 		waitFor(t, "the daemon to know of the outage", func() bool { return d.port(t, local).SASilent })
 
-		// The SA is back before the proxy would have given up, so only a lookup that was
-		// declined at once reaches it from the kernel.
-		wire(t)
-		thaw := start(t, exec.Command("sh", "-c", "sleep 1; kill -CONT $0", master.pid()))
+		// Had the proxy waited for the SA, it would count the late answer as a miss.
+		thaw := start(t, exec.Command("sh", "-c", "sleep 2.5; kill -CONT $0", master.pid()))
 		if l := local.resolveRoutes(t, node(6).pinned(1000))[0]; l.err != nil {
 			t.Fatal(l.err)
 		}
 		thaw.wait(t)
-		agents := map[mad.TID]bool{}
-		for _, p := range pathQueries(t) {
-			agents[p.mad.TID()>>32] = true
-		}
-		if len(agents) != 2 {
-			t.Errorf("%d agents asked the SA, want the proxy's and the kernel's", len(agents))
+		if n := d.answered(t, policy.RDMACM, proxy.OutcomeUnanswered); n != 1 {
+			t.Errorf("%d lookups were left to the kernel, want 1", n)
 		}
 	})
 

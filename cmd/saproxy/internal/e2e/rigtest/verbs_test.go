@@ -46,11 +46,7 @@ func TestVerbsClientsConnect(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			d := startProxy(t, quiet)
-			// An idle daemon does not keep its first answer, so another lookup wakes it.
-			waitFor(t, "the subscription", func() bool {
-				must(resolveRoute(t, local, 1))(t)
-				return d.port(t, local).Subscribed
-			})
+			d.wake(t)
 			// saproxy leaves the ServiceID and QoSClass out while QoS is off.
 			const qos = mad.PathServiceID | mad.PathQoSClass
 			asked := func() int {
