@@ -21,8 +21,6 @@ const (
 	bigFabric = 5000
 	// lookupPeriod keeps each node's table in use, so that it is refreshed, not dropped.
 	lookupPeriod = 10 * time.Second
-	// budget is the share of the SA's time that the steady state may take.
-	budget = 0.1
 )
 
 // An event is watched for its window, which is long enough for its effects to end.
@@ -30,17 +28,26 @@ type event struct {
 	name   string
 	window time.Duration
 	happen func(*site)
+	// budget is the share of the SA's time that it may take, with no lookup failing; 0 for any.
+	budget float64
+}
+
+func (e event) within(budget float64) event {
+	e.budget = budget
+	return e
 }
 
 const steadyState = "steady state"
 
-func steady(window time.Duration) event { return event{steadyState, window, func(*site) {}} }
+func steady(window time.Duration) event {
+	return event{name: steadyState, window: window, happen: func(*site) {}}
+}
 
 var (
-	sameFlap   = event{"flap, same paths", 2 * time.Minute, func(s *site) { s.Fabric.FlapLink(sim.Link{}) }}
-	slowerFlap = event{"flap, half of the paths slower", 5 * time.Minute, func(s *site) { s.Fabric.FlapLink(sim.Link{Rate: 7}, everyNth(2)...) }}
-	failover   = event{"SM failover", 5 * time.Minute, func(s *site) { s.Fabric.Failover() }}
-	reboot     = event{"500 nodes reboot", 10 * time.Minute, func(s *site) {
+	sameFlap   = event{name: "flap, same paths", window: 2 * time.Minute, happen: func(s *site) { s.Fabric.FlapLink(sim.Link{}) }}
+	slowerFlap = event{name: "flap, half of the paths slower", window: 5 * time.Minute, happen: func(s *site) { s.Fabric.FlapLink(sim.Link{Rate: 7}, everyNth(2)...) }}
+	failover   = event{name: "SM failover", window: 5 * time.Minute, happen: func(s *site) { s.Fabric.Failover() }}
+	reboot     = event{name: "500 nodes reboot", window: 10 * time.Minute, happen: func(s *site) {
 		for _, node := range everyNth(10) {
 			s.Fabric.Down(node)
 			time.Sleep(20 * time.Millisecond)
@@ -78,7 +85,7 @@ func TestScaleBackground(t *testing.T) {
 	} {
 		inBubble(t, setting.name, func(t *testing.T) {
 			cfg := siteConfig{asking: cmp.Or(*sample, 200), engine: configure(setting.change)}
-			background(t, cfg, steady(30*time.Minute), sameFlap, slowerFlap, reboot, failover)
+			background(t, cfg, steady(30*time.Minute).within(0.1), sameFlap, slowerFlap, reboot, failover)
 		})
 	}
 }
@@ -132,8 +139,11 @@ func background(t *testing.T, cfg siteConfig, events ...event) {
 			e.name, e.window.Minutes(), float64(c.queries.Load())*weight, reports,
 			float64(s.Dropped)*weight, s.Busy.Seconds(), 100*mean, 100*peak(busy, 1), 100*peak(busy, 10),
 			float64(tally.Done()-done)*weight, float64(stale-wrong)*weight, lastStale, float64(tally.Failed.Load()-failed)*weight)
-		if e.name == steadyState && (mean >= budget || tally.Right.Load() != tally.Done()) {
-			t.Errorf("steady state: load %.3f and %d of %d answers right, want under %v and all", mean, tally.Right.Load(), tally.Done(), budget)
+		if failed := tally.Failed.Load() - failed; e.budget > 0 && (mean >= e.budget || failed > 0) {
+			t.Errorf("%s: load %.4f and %d failed lookups, want under %v and none", e.name, mean, failed, e.budget)
+		}
+		if e.name == steadyState && tally.Right.Load() != tally.Done() {
+			t.Errorf("steady state: %d of %d answers were right", tally.Right.Load(), tally.Done())
 		}
 	}
 

@@ -12,10 +12,14 @@ import (
 // the master's TTLs.
 func TestScaleMasterSteady(t *testing.T) {
 	needScale(t)
-	for name, qos := range map[string]bool{"qos-off": false, "qos-on": true} {
-		inBubble(t, name, func(t *testing.T) {
-			cfg := siteConfig{asking: cmp.Or(*sample, 25), engine: new(proxy.DefaultConfig()), qos: qos, master: true}
-			background(t, cfg, steady(2*proxy.DefaultMasterTTL))
+	for _, c := range []struct {
+		name   string
+		qos    bool
+		budget float64
+	}{{"qos-off", false, 0.003}, {"qos-on", true, 0.006}} {
+		inBubble(t, c.name, func(t *testing.T) {
+			cfg := siteConfig{asking: cmp.Or(*sample, 25), engine: new(proxy.DefaultConfig()), qos: c.qos, master: true}
+			background(t, cfg, steady(2*proxy.DefaultMasterTTL).within(c.budget))
 		})
 	}
 }
@@ -24,7 +28,7 @@ func TestScaleMasterSteady(t *testing.T) {
 func TestScaleMasterEvents(t *testing.T) {
 	needScale(t)
 	inBubble(t, "default", func(t *testing.T) {
-		background(t, siteConfig{asking: cmp.Or(*sample, 200), engine: new(proxy.DefaultConfig()), master: true}, reboot, sameFlap)
+		background(t, siteConfig{asking: cmp.Or(*sample, 200), engine: new(proxy.DefaultConfig()), master: true}, reboot.within(0.015), sameFlap)
 	})
 }
 
@@ -32,12 +36,12 @@ func TestScaleMasterEvents(t *testing.T) {
 func TestScaleMasterEdit(t *testing.T) {
 	needScale(t)
 	inBubble(t, "always", func(t *testing.T) {
-		edit := event{"the QoS policy is edited", 30 * time.Minute, func(s *site) {
+		edit := event{name: "the QoS policy is edited", window: 30 * time.Minute, happen: func(s *site) {
 			text, rules := tenClasses(1)
 			s.files.EditPolicy(text, rules...)
 			s.Fabric.Sweep()
 		}}
-		boot := event{"after the start", time.Hour, func(*site) {}}
-		background(t, siteConfig{asking: cmp.Or(*sample, 200), engine: configure(replicaAlways), qos: true, master: true}, boot, edit)
+		boot := event{name: "after the start", window: time.Hour, happen: func(*site) {}}
+		background(t, siteConfig{asking: cmp.Or(*sample, 200), engine: configure(replicaAlways), qos: true, master: true}, boot, edit.within(0.5))
 	})
 }

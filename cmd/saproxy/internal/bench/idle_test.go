@@ -27,7 +27,7 @@ func BenchmarkIdle(b *testing.B) {
 	sleeps := func(pid int) float64 {
 		return procSum(b, fmt.Sprintf("/proc/%d/task/*/status", pid), "voluntary_ctxt_switches")
 	}
-	const window = time.Minute // several heartbeats, and two looks for devices
+	const window = 4 * time.Minute // several reports to the master, and two periodic garbage collections
 	for b.Loop() {
 		before := map[string]float64{}
 		for name, pid := range pids {
