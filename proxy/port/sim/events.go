@@ -119,7 +119,7 @@ func (f *Fabric) standby() *node {
 func (f *Fabric) startSM(master *node, restore bool) {
 	f.stats.Dropped += uint64(f.server.queue.len())
 	f.server.queue = fifo[request]{}
-	f.reporter = reporter{pending: map[mad.TID]*report{}, serial: f.reporter.serial}
+	f.reporter = reporter{fabric: f, pending: map[mad.TID]*report{}, serial: f.reporter.serial}
 	if !restore {
 		f.subnet.services = nil
 		for i := range f.subnet.nodes {

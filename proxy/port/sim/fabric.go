@@ -52,10 +52,11 @@ func New(cfg Config) *Fabric {
 		rand:     rand.New(rand.NewPCG(cfg.Seed, 0)),
 		stats:    Stats{Requests: map[Request]uint64{}},
 	}
+	f.server.fabric, f.reporter.fabric = f, f
 	f.loop = startLoop(f.carry)
 	for i := range managers {
-		f.listen(endpoint{cfg.Nodes + i, port.GSIQP})
-		f.listen(endpoint{cfg.Nodes + i, redirectQP})
+		f.server.listen(endpoint{cfg.Nodes + i, port.GSIQP})
+		f.server.listen(endpoint{cfg.Nodes + i, redirectQP})
 	}
 	return f
 }

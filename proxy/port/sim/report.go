@@ -24,6 +24,7 @@ const (
 
 // reporter holds the notices that are on their way to subscribers.
 type reporter struct {
+	fabric   *Fabric
 	notices  fifo[mad.Notice]
 	current  mad.Notice
 	audience []port.Addr // who is still to get current
@@ -62,7 +63,7 @@ func (f *Fabric) notify(n mad.Notice) {
 		n.IssuerLID, n.IssuerGID = f.subnet.master.lid, f.subnet.master.gid()
 	}
 	f.reporter.notices.push(n)
-	f.wakeServer()
+	f.server.wake()
 }
 
 func (f *Fabric) notifyPort(trap mad.Trap, about *node) {
@@ -82,9 +83,9 @@ func (f *Fabric) notifyLink() {
 	})
 }
 
-// sendNextReport returns the subscriber's LID, or 0 if there was no Report to send.
-func (f *Fabric) sendNextReport() mad.LID {
-	r := &f.reporter
+// sendNext returns the subscriber's LID, or 0 if there was no Report to send.
+func (r *reporter) sendNext() mad.LID {
+	f := r.fabric
 	for len(r.audience) == 0 {
 		var ok bool
 		if r.current, ok = r.notices.pop(); !ok {
@@ -99,26 +100,27 @@ func (f *Fabric) sendNextReport() mad.LID {
 	m.SetTID(reportTIDs | mad.TID(r.serial))
 	r.pending[m.TID()] = &report{packet: f.fromSA(m, to)}
 	f.stats.Reports++
-	f.tryReport(m.TID())
+	r.try(m.TID())
 	return to.LID
 }
 
-func (f *Fabric) tryReport(tid mad.TID) {
-	r := f.reporter.pending[tid]
-	if r == nil {
+func (r *reporter) try(tid mad.TID) {
+	f, report := r.fabric, r.pending[tid]
+	if report == nil {
 		return
 	}
-	if r.tries == reportTries {
-		delete(f.reporter.pending, tid)
+	if report.tries == reportTries {
+		delete(r.pending, tid)
 		return
 	}
-	if r.tries++; r.tries > 1 {
+	report.tries++
+	if report.tries > 1 {
 		f.stats.ReportRetries++
 	}
 	if !f.faults.Silent {
-		f.post(r.packet)
+		f.post(report.packet)
 	}
-	f.after(reportInterval, func() { f.tryReport(tid) })
+	f.after(reportInterval, func() { r.try(tid) })
 }
 
 // acknowledges reports whether m answers a Report of the SA's, and if so ends its retries.

@@ -10,8 +10,9 @@ import (
 	"github.com/saproxy/saproxy/rmpp"
 )
 
-// server is the SA's one worker, and its queue.
+// server is the SA's one worker, and its queue. The fabric's lock guards it.
 type server struct {
+	fabric   *Fabric
 	queue    fifo[request]
 	working  bool
 	reported bool // the last job was a Report: they take turns with requests
@@ -26,16 +27,18 @@ type request struct {
 }
 
 // listen takes the SA's methods on a node that runs an SM. A standby holds them too.
-func (f *Fabric) listen(at endpoint) {
+func (s *server) listen(at endpoint) {
+	f := s.fabric
 	var agent port.Agent // set before any other port exists
-	agent, err := f.QP(at.node, at.qp).Register(func(p port.Packet) { f.enqueue(p, at, agent) },
+	agent, err := f.QP(at.node, at.qp).Register(func(p port.Packet) { s.enqueue(p, at, agent) },
 		mad.Get, mad.Set, mad.GetTable, mad.GetMulti, mad.Delete)
 	if err != nil {
 		panic("sim: a new port refused the SA: " + err.Error())
 	}
 }
 
-func (f *Fabric) enqueue(p port.Packet, at endpoint, agent port.Agent) {
+func (s *server) enqueue(p port.Packet, at endpoint, agent port.Agent) {
+	f := s.fabric
 	if len(p.Message) < mad.Size {
 		return
 	}
@@ -43,34 +46,34 @@ func (f *Fabric) enqueue(p port.Packet, at endpoint, agent port.Agent) {
 	defer f.mu.Unlock()
 	f.stats.Requests[Request{p.Message.Attr(), p.Message.Method()}]++
 	serves := at == endpoint{f.subnet.master.index, port.GSIQP} || f.faults.Redirect && at == endpoint{f.standby().index, redirectQP}
-	if !serves || f.faults.Silent || f.server.starting > 0 || f.server.queue.len() >= f.cfg.Queue {
+	if !serves || f.faults.Silent || s.starting > 0 || s.queue.len() >= f.cfg.Queue {
 		f.stats.Dropped++
 		return
 	}
-	f.server.queue.push(request{query{Message: slices.Clone(p.Message), from: p.From}, time.Now(), at, agent})
-	f.wakeServer()
+	s.queue.push(request{query{Message: slices.Clone(p.Message), from: p.From}, time.Now(), at, agent})
+	s.wake()
 }
 
-func (f *Fabric) wakeServer() {
-	if !f.server.working {
-		f.server.working = true
+func (s *server) wake() {
+	if !s.working {
+		s.working = true
 		now := time.Now()
-		f.loop.at(now, func() { f.work(now) })
+		s.fabric.loop.at(now, func() { s.work(now) })
 	}
 }
 
 // work does the next job. Each starts when the last should have ended, not when its
 // timer fired, so that coarse real timers do not lower the SA's rate.
-func (f *Fabric) work(start time.Time) {
+func (s *server) work(start time.Time) {
+	f := s.fabric
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	s := &f.server
 	var resp mad.Message
 	var req request
 	cost := f.cfg.TransactionCost
 	var client mad.LID
 	if !s.reported || s.queue.len() == 0 {
-		client = f.sendNextReport()
+		client = f.reporter.sendNext()
 	}
 	if s.reported = client != 0; !s.reported {
 		if req, s.working = s.queue.pop(); !s.working {
@@ -79,8 +82,8 @@ func (f *Fabric) work(start time.Time) {
 		if req.arrived.After(start) {
 			start = req.arrived
 		}
-		resp, client = f.respond(req), req.from.LID
-		cost += f.recordsCost(resp)
+		resp, client = s.respond(req), req.from.LID
+		cost += s.recordsCost(resp)
 	}
 	if n := f.subnet.owner(client); f.cfg.Weight != 0 && n != nil && n.index < f.cfg.Nodes {
 		cost = time.Duration(float64(cost) * f.cfg.Weight)
@@ -93,16 +96,17 @@ func (f *Fabric) work(start time.Time) {
 	}
 	f.loop.at(end, func() {
 		if resp != nil && wait > 0 {
-			f.loop.at(end.Add(wait), func() { f.send(req, resp, faults.Tables) })
+			f.loop.at(end.Add(wait), func() { s.send(req, resp, faults.Tables) })
 		} else if resp != nil {
-			f.send(req, resp, faults.Tables)
+			s.send(req, resp, faults.Tables)
 		}
-		f.work(end)
+		s.work(end)
 	})
 }
 
 // respond applies the faults to the SA's answer. It returns nil for none.
-func (f *Fabric) respond(req request) (resp mad.Message) {
+func (s *server) respond(req request) (resp mad.Message) {
+	f := s.fabric
 	q, faults := req.query, f.faults
 	q.logged = &f.stats.PartitionErrors
 	if !isBulk(q.Message) {
@@ -138,7 +142,8 @@ func (f *Fabric) respond(req request) (resp mad.Message) {
 }
 
 // recordsCost counts the records of a response, and returns what they add to the SA's time.
-func (f *Fabric) recordsCost(resp mad.Message) time.Duration {
+func (s *server) recordsCost(resp mad.Message) time.Duration {
+	f := s.fabric
 	if resp == nil {
 		return 0
 	}
@@ -157,7 +162,8 @@ func (f *Fabric) recordsCost(resp mad.Message) time.Duration {
 }
 
 // send sends a response, or as much of it as the fault leaves. It runs unlocked.
-func (f *Fabric) send(req request, resp mad.Message, fault TableFault) {
+func (s *server) send(req request, resp mad.Message, fault TableFault) {
+	f := s.fabric
 	if fault < TablesCut || !isBulk(req.Message) || len(resp) <= mad.Size {
 		if req.agent.Send(resp, req.from, 0) != nil {
 			f.mu.Lock()
