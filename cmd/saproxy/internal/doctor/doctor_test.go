@@ -6,7 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/host"
+	"github.com/saproxy/saproxy/proxy"
 )
 
 // The rig tests the checks that need a kernel with InfiniBand.
@@ -27,6 +29,30 @@ func TestAHostWithoutInfiniBand(t *testing.T) {
 	}
 	if f := checkDevices(nil, nil); f.Result != Fail || !strings.Contains(f.Fix, "driver") {
 		t.Errorf("without devices: %+v", f)
+	}
+}
+
+func TestTheMastersKeyIsThatOfTheDaemonsFile(t *testing.T) {
+	t.Chdir(t.TempDir()) // this process stands for the daemon
+	if err := os.WriteFile("node.toml", []byte("[master]\npublic_key = '/no/master.pub'"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	led := []control.PortStatus{{Status: proxy.Status{Master: new(proxy.MasterStatus)}}}
+	for _, c := range []struct {
+		daemon control.Status
+		want   Result // or none
+	}{
+		{control.Status{PID: os.Getpid(), Config: "node.toml"}, Fail},
+		{control.Status{PID: os.Getpid(), Config: "gone.toml", Ports: led}, Warn},
+		{control.Status{PID: os.Getpid(), Config: "gone.toml"}, ""},
+	} {
+		var got Result
+		if _, findings := (&examination{daemon: &c.daemon}).checkMasterKey(""); len(findings) > 0 {
+			got = findings[0].Result
+		}
+		if got != c.want {
+			t.Errorf("%s with %d ports under a master: %q, want %q", c.daemon.Config, len(c.daemon.Ports), got, c.want)
+		}
 	}
 }
 

@@ -3,10 +3,14 @@ package doctor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/keyfile"
 	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port"
@@ -18,18 +22,17 @@ const masterPatience = 5 * time.Second
 // checkMasterKey reads which master the configuration names. With none, it finds nothing.
 func (e *examination) checkMasterKey(configFile string) (*proxy.MasterConfig, []Finding) {
 	c := check{name: "master key"}
-	named := configFile != ""
-	if !named && e.daemon != nil {
-		configFile = e.daemon.Config
-	} else if !named {
-		configFile = config.DefaultPath
+	expected := configFile != "" || e.daemonFollowsMaster()
+	if configFile == "" {
+		configFile = e.configInForce()
 	}
 	cfg, err := config.Load(configFile)
+	unreachable := errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission)
 	switch {
-	case !named && (configFile == "" || errors.Is(err, fs.ErrNotExist)):
+	case unreachable && !expected:
 		return nil, nil
-	case errors.Is(err, fs.ErrPermission):
-		return nil, []Finding{c.warn("not checked: "+err.Error(), "run 'saproxy doctor' as root")}
+	case unreachable:
+		return nil, []Finding{c.warn("not checked: "+err.Error(), "run 'saproxy doctor' as root, and name the file with --config")}
 	case err != nil:
 		return nil, []Finding{c.warn("not checked: "+err.Error(), "mend the file, and see 'saproxy policy check'")}
 	case cfg.Master.PublicKey == "":
@@ -40,6 +43,21 @@ func (e *examination) checkMasterKey(configFile string) (*proxy.MasterConfig, []
 		return nil, []Finding{c.fail(err.Error(), "copy the .pub file that 'saproxy keygen' wrote beside the master's key")}
 	}
 	return &proxy.MasterConfig{PublicKey: key, Addresses: cfg.Master.Addresses}, []Finding{c.ok("%s holds a public key", cfg.Master.PublicKey)}
+}
+
+// configInForce returns the daemon's file, or else the one that a daemon would read.
+func (e *examination) configInForce() string {
+	switch {
+	case e.daemon == nil || e.daemon.Config == "":
+		return config.DefaultPath
+	case filepath.IsAbs(e.daemon.Config):
+		return e.daemon.Config
+	}
+	return fmt.Sprintf("/proc/%d/cwd/%s", e.daemon.PID, e.daemon.Config)
+}
+
+func (e *examination) daemonFollowsMaster() bool {
+	return e.daemon != nil && slices.ContainsFunc(e.daemon.Ports, func(p control.PortStatus) bool { return p.Master != nil })
 }
 
 // checkMaster never fails: without its master, a node works alone.
