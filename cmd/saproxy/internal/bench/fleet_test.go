@@ -42,6 +42,6 @@ func TestScaleMasterEdit(t *testing.T) {
 			s.Fabric.Sweep()
 		}}
 		boot := event{name: "after the start", window: time.Hour, happen: func(*site) {}}
-		background(t, siteConfig{asking: cmp.Or(*sample, 200), engine: configure(replicaAlways), qos: true, master: true}, boot, edit.within(0.5))
+		background(t, siteConfig{asking: cmp.Or(*sample, 1000), engine: configure(replicaAlways), qos: true, master: true}, boot, edit.within(0.5))
 	})
 }
