@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 )
 
 // Sizes and codes of the InfiniBand specification.
@@ -148,35 +149,39 @@ func (m Message) Records() iter.Seq[[]byte] {
 // records, each padded to stride bytes. As an SA does, it echoes the request's headers
 // without the SM_Key, and marks a table for RMPP.
 func (m Message) AppendReply(dst []byte, stride int, data []byte) Message {
-	r := m.appendResponse(dst, HeaderSize, StatusOK)
+	out := Message(append(slices.Grow(dst, HeaderSize+len(data))[:len(dst)+HeaderSize], data...))
+	r := out[len(dst):][:HeaderSize]
+	*(*[HeaderSize]byte)(r) = [HeaderSize]byte(m) // a copy of known length needs no call
+	r.makeResponse(StatusOK)
 	if len(data) == 0 {
 		stride = 0
 	}
-	r[len(dst):].SetStride(stride)
-	if m.Method().Response().IsTable() {
-		r[len(dst):].SetRMPP(RMPPHeader{Flags: RMPPActive})
+	r.SetStride(stride)
+	if r.Method().IsTable() {
+		r.SetRMPP(RMPPHeader{Flags: RMPPActive})
 	}
-	return append(r, data...)
+	return out
 }
 
 // AppendError appends a response to the request m with the given status. As an SA
 // does, it echoes the request without the SM_Key.
 func (m Message) AppendError(dst []byte, status Status) Message {
-	r := m.appendResponse(dst, min(len(m), Size), status)
-	if m.Method().Response().IsTable() {
-		r[len(dst):].SetStride(0)
+	out := Message(append(dst, m[:min(len(m), Size)]...))
+	r := out[len(dst):]
+	r.makeResponse(status)
+	if r.Method().IsTable() {
+		r.SetStride(0)
 	}
-	return r
+	return out
 }
 
-func (m Message) appendResponse(dst []byte, n int, status Status) Message {
-	out := Message(append(dst, m[:n]...))
-	r := out[len(dst):]
-	r.SetMethod(m.Method().Response())
+// makeResponse turns a request's headers into those of its response.
+func (m Message) makeResponse(status Status) {
+	r := m[:HeaderSize:HeaderSize] // one bounds check for all the fields
+	r.SetMethod(r.Method().Response())
 	r.SetStatus(status)
 	r.SetSMKey(0)
 	if r.IsRMPP() {
 		r.SetRMPP(RMPPHeader{})
 	}
-	return out
 }

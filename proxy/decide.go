@@ -12,35 +12,33 @@ const ipoibMask = mad.PathDGID | mad.PathSGID | mad.PathTClass | mad.PathNumbPat
 
 // decide sets d, which must be zero. It runs the user's policy, so never under the lock.
 func (e *Engine) decide(d *policy.Decision, client policy.Client, req mad.Message) {
-	decide(d, policies{*e.policy.Load(), e.master.policy()}, policy.Query{Client: client, Port: e.name, Request: req})
+	p := policies{*e.policy.Load(), e.master.policy()}
+	if p.own != nil || p.master != nil || isIPoIB(client, req) {
+		p.decide(d, client, e.name, req)
+	}
 }
 
 // policies is a node's own policy, and its master's for the queries that that leaves alone.
 // Either may be nil.
 type policies struct{ own, master policy.Policy }
 
-func (p policies) decide(d *policy.Decision, q policy.Query) {
+// decide sets d, which must be zero, to what is done with a query. It reports whether that
+// is not the policies' own action, because the query is IPoIB's.
+func (p *policies) decide(d *policy.Decision, client policy.Client, portName string, req mad.Message) (overruled bool) {
 	if p.own != nil {
-		*d = p.own.Decide(q)
+		*d = p.own.Decide(policy.Query{Client: client, Port: portName, Request: req})
 	}
 	if p.master != nil && *d == (policy.Decision{}) {
-		*d = p.master.Decide(q)
+		*d = p.master.Decide(policy.Query{Client: client, Port: portName, Request: req})
 	}
-}
-
-// decide sets d, which must be zero, to what is done with q. It reports whether that is
-// not the policies' own action, because q is IPoIB's.
-func decide(d *policy.Decision, p policies, q policy.Query) (overruled bool) {
-	p.decide(d, q)
-	if d.Action != policy.Cache || d.CacheIPoIB || !isIPoIB(q.Client, q.Request) {
+	if d.Action != policy.Cache || d.CacheIPoIB || !isIPoIB(client, req) {
 		return false
 	}
-	if q.Client != policy.IPoIB {
+	if client != policy.IPoIB {
 		// A rule that names IPoIB covers it on a steered port too.
 		var named policy.Decision
-		q.Client = policy.IPoIB
-		p.decide(&named, q)
-		if named.Action == policy.Cache && named.CacheIPoIB {
+		p.decide(&named, policy.IPoIB, portName, req)
+		if named.Action == policy.Cache {
 			*d = named
 			return false
 		}
@@ -65,7 +63,8 @@ type Treatment struct {
 // Explain returns what an engine with the policy p, which may be nil, does with q.
 func Explain(p policy.Policy, q policy.Query) Treatment {
 	var t Treatment
-	if decide(&t.Decision, policies{own: p}, q) {
+	overruled := (&policies{own: p}).decide(&t.Decision, q.Client, q.Port, q.Request)
+	if overruled {
 		t.Remark = "IPoIB keeps a path for good, so only a rule that names the client ipoib lets it use the cache"
 	}
 	var key cache.Key

@@ -78,7 +78,7 @@ func (f *front) acknowledged(tid mad.TID, from port.Addr) {
 // screen returns the status that a MAD has earned by its headers alone, and whether it
 // is whole enough to be answered at all.
 func screen(m mad.Message) (mad.Status, bool) {
-	if m.Check() != nil {
+	if len(m) < mad.HeaderSize || m.Class() != mad.ClassSA { // as Check, which is too long to inline
 		return 0, false
 	}
 	if m.BaseVersion() != mad.BaseVersion || m.ClassVersion() != mad.ClassVersion {
@@ -86,8 +86,9 @@ func screen(m mad.Message) (mad.Status, bool) {
 	}
 	switch m.Method() {
 	case mad.Get, mad.Set, mad.GetTable, mad.GetTraceTable, mad.GetMulti, mad.Delete:
-		attr := m.Attr()
-		return mad.StatusOK, attr != mad.AttrPathRecord && attr != mad.AttrInformInfo || len(m.Data()) >= attr.Size()
+		attr, size := m.Attr(), len(m.Data())
+		cut := attr == mad.AttrPathRecord && size < mad.PathRecordSize || attr == mad.AttrInformInfo && size < mad.InformInfoSize
+		return mad.StatusOK, !cut
 	case mad.ReportResp:
 		return mad.StatusOK, true
 	}

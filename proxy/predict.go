@@ -76,7 +76,7 @@ func (p *Predictor) Observe(at time.Time, portName string, client policy.Client,
 		p.response(pp, m)
 	default:
 		var d policy.Decision
-		decide(&d, policies{own: p.cfg.Policy}, policy.Query{Client: client, Port: portName, Request: m})
+		(&policies{own: p.cfg.Policy}).decide(&d, client, portName, m)
 		p.queries++
 		if p.request(pp, m, &d, now) {
 			p.hits++

@@ -404,7 +404,7 @@ func TestANodesOwnRulesComeBeforeItsMasters(t *testing.T) {
 	}
 	for client, want := range map[policy.Client]string{policy.SRP: "own", policy.RDMACM: "master's"} {
 		var d policy.Decision
-		decide(&d, both, policy.Query{Client: client, Request: mad.NewRequest(mad.Get, mad.AttrPathRecord, 0, nil)})
+		both.decide(&d, client, "", mad.NewRequest(mad.Get, mad.AttrPathRecord, 0, nil))
 		if d.Rule != want {
 			t.Errorf("%v: rule %q", client, d.Rule)
 		}

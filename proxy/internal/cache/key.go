@@ -56,6 +56,7 @@ type Refusal string
 // Set makes k the key of req, which has whole headers. It is the one place that
 // decides which requests the LRU may serve.
 func (k *Key) Set(req mad.Message) Refusal {
+	_ = req[mad.HeaderSize-1] // one bounds check for all the headers
 	method, mask := req.Method(), req.Mask()
 	switch {
 	case req.Attr() != mad.AttrPathRecord && req.Attr() != mad.AttrNodeRecord:

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
@@ -42,11 +41,19 @@ func (s *Store) SetTTLs(ttls TTLs) { s.ttls = ttls }
 func (s *Store) TTL(rule time.Duration) time.Duration {
 	switch {
 	case s.view.Guard == NoGuard || s.view.RandomSL:
-		return min(cmp.Or(rule, s.ttls.Long), s.ttls.Short)
+		return min(orDefault(rule, s.ttls.Long), s.ttls.Short)
 	case s.view.Guard == FullCover:
-		return cmp.Or(rule, s.ttls.Covered)
+		return orDefault(rule, s.ttls.Covered)
 	}
-	return cmp.Or(rule, s.ttls.Long)
+	return orDefault(rule, s.ttls.Long)
+}
+
+// orDefault is cmp.Or without its loop, which would show in a hit's time.
+func orDefault(rule, ttl time.Duration) time.Duration {
+	if rule != 0 {
+		return rule
+	}
+	return ttl
 }
 
 // entryTTL returns the age at which an entry expires.
