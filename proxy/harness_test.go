@@ -5,7 +5,6 @@ import (
 	"context"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -32,7 +31,8 @@ type node struct {
 	t      *testing.T
 	fabric *sim.Fabric
 	client *sa.Client
-	woken  atomic.Bool
+	// exactTime keeps send from adding a nanosecond, for a test that times its queries.
+	exactTime bool
 }
 
 type setup struct {
@@ -108,8 +108,9 @@ func asTable(req mad.Message) mad.Message {
 }
 
 func (n *node) send(req mad.Message) (mad.Message, error) {
-	// On a fabric that takes no time, what follows a first miss would race with the test's next step.
-	if !n.woken.Swap(true) {
+	// On a fabric that takes no time, what follows the miss that wakes an engine would race
+	// with the test's next step. An engine that has dropped everything may be asleep again.
+	if !n.exactTime && !n.isAwakeFor(req) {
 		defer time.Sleep(time.Nanosecond)
 	}
 	return n.client.DoWith(context.Background(), req, sa.Options{Alone: true})
@@ -241,9 +242,13 @@ func (n *node) waiting() (queries int) {
 	return queries
 }
 
+func (n *node) isAwakeFor(req mad.Message) (awake bool) {
+	n.loop.Do(func() { awake = n.Engine.fabric.Ready(len(req) >= mad.Size && req.Attr() == mad.AttrNodeRecord) })
+	return awake
+}
+
 func (n *node) wake() {
 	n.t.Helper()
-	n.woken.Store(true)
 	if err := n.awaitFabric(n.t.Context(), false); err != nil {
 		n.t.Fatal(err)
 	}

@@ -97,6 +97,7 @@ func TestAnErrorFromTheSAReachesTheClientAndEmptiesNothing(t *testing.T) {
 			n.checkEach(held...)
 			n.fabric.SetFaults(faults)
 			pass(9 * time.Minute) // many heartbeats, and a reading of the QoS mode
+			n.exactTime = true
 			for _, req := range []mad.Message{n.path(cmMask, 9), asTable(n.path(libmadMask, 9)), mad.NewRequest(mad.GetTable, mad.AttrNodeRecord, 0, nil)} {
 				start := time.Now()
 				if resp, err := n.send(req); err != nil || resp.Status() != status || time.Since(start) > 0 {

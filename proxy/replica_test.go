@@ -20,7 +20,6 @@ func largeFabric() setup {
 
 func (n *node) mustPreload(only ...string) (steps []Preloaded) {
 	n.t.Helper()
-	n.woken.Store(true)
 	if err := n.Preload(n.t.Context(), only, func(p Preloaded) { steps = append(steps, p) }); err != nil {
 		n.t.Fatal(err)
 	}

@@ -122,7 +122,7 @@ func TestTheFirstLookupIsAsFastAsADirectOneAndItsRepeatIsAHit(t *testing.T) {
 	cfg := sim.DefaultConfig()
 	onFabric(t, setup{fabric: cfg}, func(t *testing.T, n *node) {
 		pass(time.Minute)
-		n.woken.Store(true) // so that send adds no time
+		n.exactTime = true
 		if first := took(func() { n.check(n.path(cmMask, 1, service(5))) }); first != cfg.TransactionCost {
 			t.Errorf("it took %v, and a direct one takes %v", first, cfg.TransactionCost)
 		}

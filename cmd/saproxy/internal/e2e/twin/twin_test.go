@@ -24,13 +24,17 @@ const spare = 300 * time.Millisecond
 func TestNoClientIsWorseOffWithAProxy(t *testing.T) {
 	// A fake clock wakes one goroutine at a time, and a second thread would only spin.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	count := *histories
+	if testing.Short() {
+		count = min(count, 25)
+	}
 	outcomes := map[proxy.Outcome]uint64{}
-	for seed := *firstSeed; seed < *firstSeed+*histories; seed++ {
+	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
 		h := newHistory(seed)
 		direct, proxied := live(t, h, false), live(t, h, true)
 		if faults := compare(h, direct, proxied); len(faults) > 0 {
 			t.Errorf("-seed %d -histories 1: %d faults\n%s", seed, len(faults), strings.Join(faults[:min(len(faults), 3)], "\n"))
-			if *histories == 1 {
+			if count == 1 {
 				t.Log(h)
 			}
 		}
@@ -40,7 +44,7 @@ func TestNoClientIsWorseOffWithAProxy(t *testing.T) {
 	}
 	t.Log(outcomes)
 	for _, o := range []proxy.Outcome{proxy.OutcomeHit, proxy.OutcomeReplica, proxy.OutcomeMiss, proxy.OutcomeForwarded, proxy.OutcomeUnanswered} {
-		if *histories >= 100 && outcomes[o] < *histories/4 {
+		if count >= 100 && outcomes[o] < count/4 {
 			t.Errorf("the histories are too tame: %d of outcome %v", outcomes[o], o)
 		}
 	}
