@@ -370,6 +370,15 @@ func TestNoExpiredPathIsServedOnceTheSAIsBack(t *testing.T) {
 func TestQoSSwitchedOnUnseenEndsTheSharingOfKeys(t *testing.T) {
 	for name, hide := range map[string]func(*node){
 		"an outage": func(n *node) { n.fabric.SetFaults(sim.Faults{Silent: true}) },
+		"an outage, and a slow answer to the question": func(n *node) {
+			n.fabric.SetFaults(sim.Faults{Silent: true})
+			n.fabric.SetFilter(func(p sim.Packet) sim.Fate {
+				if p.MAD.Attr() == mad.AttrClassPortInfo {
+					return sim.Fate{Delay: 50 * time.Millisecond}
+				}
+				return sim.Fate{}
+			})
+		},
 		"an SA that ignores the question": func(n *node) {
 			n.fabric.SetFilter(func(p sim.Packet) sim.Fate { return sim.Fate{Drop: p.MAD.Attr() == mad.AttrClassPortInfo} })
 		},

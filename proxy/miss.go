@@ -266,7 +266,7 @@ func (m *misses) learn(f *flight, v *store.Verdict) {
 	if !v.Answer.Negative() {
 		e.fabric.Budget.Saw(v.Answer.Path(v.Answer.Len()-1).DLID, e.fabric.View().Port.LMC)
 	}
-	if f.keep && e.fabric.Awake() {
+	if f.keep && e.fabric.Awake() && !e.fabric.DoubtsQoS() {
 		e.store.Keep(&f.question, f.stamp.At, v)
 	}
 }

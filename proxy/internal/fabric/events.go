@@ -119,10 +119,16 @@ func (m *Monitor) Heard(sent loop.Time, err error) {
 		return
 	}
 	m.log.Info("the SA answers again")
-	if m.awake && m.view.QoS == store.QoSOff && now-m.qos.lastOK >= m.engine.TTL() {
+	if m.awake && m.qos.offIsOld() {
 		m.learnSA() // it may be back with QoS on
 	}
 	m.beat.hurry()
+}
+
+// DoubtsQoS reports whether the SA is being asked if QoS is still off, over a TTL after it last
+// said so. An answer that was kept meanwhile could serve other ServiceIDs with the wrong SL.
+func (m *Monitor) DoubtsQoS() bool {
+	return m.qos.query.Pending() && !m.qosIsTold() && m.qos.offIsOld()
 }
 
 // Overdue tells that a path query sent at the given time is still unanswered. It may be

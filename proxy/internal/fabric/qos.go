@@ -50,6 +50,11 @@ func (r *qosReader) confirm(at loop.Time) {
 	m.loop.After(&r.expiry, at+m.engine.TTL()+m.engine.TTLs().ServeStale-m.loop.Now(), r.expire)
 }
 
+// offIsOld reports whether the view has QoS off, by an answer that is a TTL old or more.
+func (r *qosReader) offIsOld() bool {
+	return r.m.view.QoS == store.QoSOff && r.m.loop.Now()-r.lastOK >= r.m.engine.TTL()
+}
+
 // ping reads the mode only to see whether the SA answers, at most once a heartbeat.
 func (r *qosReader) ping() {
 	if now := r.m.loop.Now(); !r.query.Pending() && (r.pinged == 0 || now-r.pinged >= r.m.cfg.Heartbeat) {
