@@ -100,10 +100,11 @@ func TestChangesOfOnePort(t *testing.T) {
 		change func(*world)
 		bound  time.Duration
 	}{
-		"alias":             {setup{}, func(w *world) { w.SetAlias(7, 1, 0xabc) }, quietBound},
-		"alias, cut tables": {setups["cut tables"], func(w *world) { w.SetAlias(7, 1, 0xabc) }, quietBound},
-		"rate":              {setup{}, func(w *world) { w.FlapLink(sim.Link{MTU: 3}, 7) }, sweepBound},
-		"description":       {setup{}, func(w *world) { w.NotifyPortChanged(7) }, noticeBound},
+		"alias":                    {setup{}, func(w *world) { w.SetAlias(7, 1, 0xabc) }, quietBound},
+		"alias, cut tables":        {setups["cut tables"], func(w *world) { w.SetAlias(7, 1, 0xabc) }, quietBound},
+		"rate":                     {setup{}, func(w *world) { w.FlapLink(sim.Link{MTU: 3}, 7) }, sweepBound},
+		"partitions, with no edit": {setup{}, func(w *world) { w.SetPKeys(7, mad.DefaultPKey, 0x8001) }, sweepBound},
+		"description":              {setup{}, func(w *world) { w.NotifyPortChanged(7) }, noticeBound},
 		"lost notices": {setup{}, func(w *world) {
 			w.SetFilter(func(p sim.Packet) sim.Fate { return sim.Fate{Drop: p.MAD.Method() == mad.Report} })
 			w.Down(7)

@@ -147,13 +147,13 @@ func forwardingTop(ctx context.Context, s *session) mad.LID {
 	return mad.LID(be.Uint16(records[0][offset:]))
 }
 
-// comparePartitions names the hosts whose P_Key tables changed. It is only needed where
-// OpenSM's files are out of reach.
+// comparePartitions names the hosts whose P_Key tables changed. The files cannot stand in for
+// that: they do not show when OpenSM reads them.
 func (v *portSurvey) comparePartitions(ctx context.Context, s *session, l listing) error {
 	const header, size = 8, 72
 	limit := ""
 	switch {
-	case v.filesSeen.Load():
+	case (l.noTables != nil || s.key.Load() == 0) && v.filesSeen.Load():
 		v.pkeys = nil
 	case l.noTables != nil || s.key.Load() == 0:
 		v.pkeys, limit = nil, "they show only in OpenSM's files, or in whole tables with the SA key"
