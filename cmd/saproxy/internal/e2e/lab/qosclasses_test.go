@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/qospolicy"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/qospolicy"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/sa"
 )

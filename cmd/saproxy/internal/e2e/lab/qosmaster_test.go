@@ -8,7 +8,7 @@ import (
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/keyfile"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/qospolicy"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/qospolicy"
 	"github.com/saproxy/saproxy/proxy"
 )
 

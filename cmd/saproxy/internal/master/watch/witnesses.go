@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/qospolicy"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/qospolicy"
 	"github.com/saproxy/saproxy/mad"
 )
 
