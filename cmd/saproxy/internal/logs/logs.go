@@ -29,6 +29,13 @@ func New(w io.Writer, asJSON bool, level slog.Leveler) (log *slog.Logger, flush 
 	return slog.New(handler{out: out, limiter: l}), l.flush
 }
 
+type unabridgedKey struct{}
+
+// Unabridged returns a context whose messages are never held back, for a caller that bounds them itself.
+func Unabridged(ctx context.Context) context.Context {
+	return context.WithValue(ctx, unabridgedKey{}, true)
+}
+
 type kind struct{ port, message string }
 
 type tally struct {
@@ -103,7 +110,7 @@ func (h handler) Handle(ctx context.Context, r slog.Record) error {
 		h.note(a)
 		return true
 	})
-	if r.Level >= slog.LevelInfo && !h.limiter.admit(kind{h.port, r.Message}, r, h.out) {
+	if r.Level >= slog.LevelInfo && ctx.Value(unabridgedKey{}) == nil && !h.limiter.admit(kind{h.port, r.Message}, r, h.out) {
 		return nil
 	}
 	return h.out.Handle(ctx, r)

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
 	"github.com/saproxy/saproxy/mad"
 )
 
@@ -50,7 +51,8 @@ type Totals struct {
 
 // Ledger is safe for concurrent use.
 type Ledger struct {
-	log *slog.Logger
+	log     *slog.Logger
+	history *history.History
 
 	mu      sync.RWMutex
 	journal journal
@@ -61,28 +63,11 @@ type Ledger struct {
 
 // New returns the ledger of a new incarnation.
 func New(log *slog.Logger) *Ledger {
-	return &Ledger{log: log, journal: newJournal(), limits: map[string]string{}}
+	return &Ledger{log: log, history: history.New(log), journal: newJournal(), limits: map[string]string{}}
 }
 
-// Post records a change, and why it is one.
-func (l *Ledger) Post(reason string, c Change) {
-	l.mu.Lock()
-	l.journal.add(c)
-	l.totals.Ports += uint64(len(c.LIDs) + len(c.GUIDs))
-	if c.Recheck {
-		l.totals.Recheck++
-	}
-	if c.Everything {
-		l.totals.Everything++
-		l.totals.LastEverything, l.totals.Reason = time.Now(), reason
-	}
-	l.mu.Unlock()
-	if c.Everything {
-		l.log.Info("nodes drop everything", "reason", reason)
-	} else {
-		l.log.Debug("change", "reason", reason, "lids", c.LIDs, "recheck", c.Recheck)
-	}
-}
+// Post records a change of no particular kind, and why it is one.
+func (l *Ledger) Post(reason string, c Change) { l.Record(history.Changed, reason, c) }
 
 // Update changes the state. The function runs under the ledger's lock.
 func (l *Ledger) Update(change func(*State)) {
