@@ -143,13 +143,14 @@ func BenchmarkHitsUnderMaster(b *testing.B) {
 
 // BenchmarkSaturatedSA should show a p99 at least 10 times lower through the proxy.
 func BenchmarkSaturatedSA(b *testing.B) {
-	l := startSubnet(b)
+	l := lab.New(b, hosts)
+	l.StartSM(lab.SMConfig{CutTables: true})
 	opensm, saproxy, d := contenders(b, l, 1, "")
 	warmUp(b, saproxy)
 	opensm.Queries = opensm.Queries[:hosts] // all would take long to ask once
 
 	// Gets would saturate ibsim before OpenSM. A table of all paths keeps OpenSM busy,
-	// and under ibsim takes one packet.
+	// and cut takes one packet.
 	world := mad.NewRequest(mad.GetTable, mad.AttrPathRecord, 0, nil)
 	others := bench.Target{Port: l.Port(2), Addr: opensm.Addr, Queries: []bench.Query{{Request: world}}}
 	ctx, stop := context.WithCancel(b.Context())

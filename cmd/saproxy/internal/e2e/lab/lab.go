@@ -2,7 +2,7 @@
 // InfiniBand diagnostics and the saproxy binary. Each Lab has its own sockets and
 // directory, so any number run at once, and all that it starts ends with its test.
 //
-// It needs Debian's ibsim-utils, libumad2sim0, opensm and infiniband-diags. Without them
+// It needs Debian's ibsim-utils, libumad2sim0, opensm, infiniband-diags and gcc. Without them
 // a test is skipped, or fails if CI is "true".
 package lab
 
@@ -34,19 +34,22 @@ type Lab struct {
 	Dir string
 
 	t       T
-	hosts   int
-	shim    string
+	shim    string // the library that puts a C program on the fabric
+	rmpp    string // the library that gives OpenSM whole tables, once it is built
 	ibsim   *Process
 	console io.Writer
 }
 
 // New starts ibsim with this many hosts, four to a leaf switch. ibsim takes ten clients
 // at most: each SM, daemon, open port and running tool is one.
-func New(t T, hosts int) *Lab {
+func New(t T, hosts int) *Lab { t.Helper(); return NewTree(t, smallTree(hosts)) }
+
+// NewTree is New for any tree, such as a FatTree.
+func NewTree(t T, tree Tree) *Lab {
 	t.Helper()
-	l := &Lab{Socket: fmt.Sprintf("saproxy-lab-%08x", rand.Uint32()), Dir: t.TempDir(), t: t, hosts: hosts}
+	l := &Lab{Socket: fmt.Sprintf("saproxy-lab-%08x", rand.Uint32()), Dir: t.TempDir(), t: t}
 	l.shim = findShim(t)
-	cmd := l.command(l.Dir, Program(t, "ibsim"), "-s", l.WriteFile("topology", topology(hosts)))
+	cmd := l.command(l.Dir, Program(t, "ibsim"), append(tree.sizeFlags(), "-s", l.WriteFile("topology", tree.topology()))...)
 	console, err := cmd.StdinPipe()
 	l.check(err)
 	l.console, l.ibsim = console, l.start(cmd)

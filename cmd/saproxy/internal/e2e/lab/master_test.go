@@ -191,7 +191,7 @@ func TestNodeFollowsChangesWithoutASweep(t *testing.T) {
 
 func TestRebootsDropOnlyTheirOwnPaths(t *testing.T) {
 	t.Parallel()
-	l := newLed(t, scenario{}, 16)
+	l := newLed(t, scenario{sm: lab.SMConfig{CutTables: true}}, 16)
 	l.queries = nil
 	for h := lab.Host(8); h < 16; h++ {
 		l.queries = append(l.queries, ipoib(h, mad.DefaultPKey))

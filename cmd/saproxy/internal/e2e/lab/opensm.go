@@ -23,6 +23,8 @@ type SMConfig struct {
 	LIDs map[Host]mad.LID
 	// Options are further lines of opensm.conf.
 	Options []string
+	// CutTables leaves OpenSM without RMPP, as it is under a plain ibsim: a table ends with its first MAD.
+	CutTables bool
 }
 
 // SM is a running OpenSM.
@@ -44,6 +46,9 @@ func (l *Lab) StartSM(cfg SMConfig) *SM {
 
 	cmd := l.command(dir, Program(l.t, "opensm"), "--config", l.configure(filepath.Base(dir), cfg))
 	cmd.Env = append(append(cmd.Env, l.Env(cfg.Host)...), "OSM_TMP_DIR="+dir, "OSM_CACHE_DIR="+dir)
+	if !cfg.CutTables {
+		cmd.Env = append(cmd.Env, "LD_PRELOAD="+l.wholeTables()+" "+l.shim) // the last value counts
+	}
 	sm := &SM{Process: l.start(cmd), dir: filepath.Base(dir)}
 	sm.EndWith = os.Kill // a clean exit takes it seconds
 	sm.Await("the subnet", func() bool { return sm.Sweeps() > 0 || strings.Contains(sm.Output(), "Entering STANDBY state") })

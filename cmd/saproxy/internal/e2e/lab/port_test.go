@@ -2,6 +2,7 @@ package lab_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -130,12 +131,35 @@ func TestKilledServerIsReplaced(t *testing.T) {
 func TestOpenSMsLongTableArrivesCut(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, 8)
-	l.StartSM(lab.SMConfig{})
+	l.StartSM(lab.SMConfig{CutTables: true})
 	all := getPath(peer)
 	all.SetMethod(mad.GetTable)
 	all.SetMask(mad.PathSGID)
 	if m, err := newClient(t, l.Port(local)).Do(patient(t), all); !errors.Is(err, sa.ErrCut) || len(m) != mad.Size {
 		t.Errorf("%d bytes, and error %v", len(m), err)
+	}
+}
+
+var treeHosts = flag.Int("hosts", 256, "the size of the fat tree whose tables must arrive whole")
+
+func TestOpenSMsTablesArriveWhole(t *testing.T) {
+	t.Parallel()
+	tree := lab.FatTree(*treeHosts)
+	l := lab.NewTree(t, tree)
+	l.StartSM(lab.SMConfig{})
+	all := pathQuery(mad.GetTable, peer, mad.PathNumbPath, mad.PathRecord{NumbPath: 1})
+	all.SetMask(all.Mask() &^ mad.PathDGID)
+	rates := map[mad.GID]mad.Rate{}
+	for record := range must(newClient(t, l.Port(local)).Do(patient(t), all))(t).Records() {
+		p := must(mad.ParsePathRecord(record))(t)
+		rates[p.DGID] = p.Rate
+	}
+	if want := tree.Hosts + tree.Leaves() + tree.Spines; len(rates) != want {
+		t.Errorf("paths to %d ports, want %d", len(rates), want)
+	}
+	const narrow lab.Host = 5
+	if rates[narrow.GID()] == rates[peer.GID()] {
+		t.Errorf("a narrow link has the rate of a wide one, %v", rates[peer.GID()])
 	}
 }
 

@@ -104,5 +104,5 @@ func missing(t T, what string) {
 	if os.Getenv("CI") == "true" {
 		giveUp = t.Fatalf
 	}
-	giveUp("%s is not installed: apt-get install ibsim-utils libumad2sim0 opensm infiniband-diags", what)
+	giveUp("%s is not installed: apt-get install ibsim-utils libumad2sim0 opensm infiniband-diags gcc libc6-dev", what)
 }

@@ -48,7 +48,7 @@ func queryValues[T any](t *testing.T, run func(...string) (string, int), fields 
 func TestQueryAgreesWithSaquery(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, 8)
-	l.StartSM(lab.SMConfig{QoSPolicy: "qos-ulps\ndefault : 0\nany, service-id 0x1234 : 5\nend-qos-ulps\n"})
+	l.StartSM(lab.SMConfig{CutTables: true, QoSPolicy: "qos-ulps\ndefault : 0\nany, service-id 0x1234 : 5\nend-qos-ulps\n"})
 	daemon := l.StartDaemon(local, "")
 	direct := func(args ...string) (string, int) {
 		return l.Saproxy(append(args, "--direct", "--port", "ibsim:"+local.String())...)

@@ -117,7 +117,7 @@ func TestRecord(t *testing.T) {
 		t.Skip("runs only with -record FOLDER")
 	}
 	l := lab.New(t, 8)
-	sm := l.StartSM(lab.SMConfig{LMC: 1, Partitions: partitions, QoSPolicy: qosPolicy, Options: []string{"sweep_interval 0"}})
+	sm := l.StartSM(lab.SMConfig{CutTables: true, LMC: 1, Partitions: partitions, QoSPolicy: qosPolicy, Options: []string{"sweep_interval 0"}})
 	diags, _ := l.Run(local, "saquery", "--version")
 	r := &recorder{t: t, lab: l, versions: strings.Split(sm.Output(), "\n")[1] + " and " + "infiniband-diags " + strings.TrimSpace(diags[strings.LastIndex(diags, ":")+1:])}
 	p := l.Port(local)

@@ -19,37 +19,86 @@ func (h Host) GUID() mad.GUID { return 0x0002c90300000001 + mad.GUID(h)<<4 }
 // GID returns the port's GID.
 func (h Host) GID() mad.GID { return mad.NewGID(mad.DefaultPrefix, h.GUID()) }
 
-const (
-	hostsPerLeaf = 4
-	spines       = 2
-)
+// Link is a cable's width and speed as ibnetdiscover prints them: 1x, 2x, 4x, 8x or 12x, and
+// SDR, DDR, QDR, FDR, EDR or HDR.
+type Link string
 
-// link returns the width and speed of a host's cable. They vary, so that paths do.
-func (h Host) link() string { return [...]string{"4xQDR", "4xQDR", "4xDDR", "4xQDR", "1xSDR"}[h%5] }
+// MaxHosts is the size of the largest fat tree that the lab is known to run.
+const MaxHosts = 4096
 
-// topology describes, as ibnetdiscover would, leaves "leaf0" and on, each with a cable to
-// "spine0" and to "spine1". Its LIDs are 0: OpenSM assigns them.
-func topology(hosts int) string {
-	var b strings.Builder
-	leaves := (hosts + hostsPerLeaf - 1) / hostsPerLeaf
-	for h := range Host(hosts) {
-		fmt.Fprintf(&b, "caguid=%v\nHca 1 %q\n", h.GUID()-1, h)
-		fmt.Fprintf(&b, "[1] \"leaf%d\"[%d] # lid 0 lmc 0 \"\" lid 0 %s\n\n", h/hostsPerLeaf, h%hostsPerLeaf+1, h.link())
+// Tree is a fabric of two levels: leaves "leaf0" and on, each with a cable to every spine,
+// "spine0" and on. A leaf's ports lead first to its hosts, and then to the spines.
+type Tree struct {
+	Hosts, HostsPerLeaf, Spines int
+	// HostLink gives a host's cable, and Uplink that between a leaf and a spine.
+	HostLink func(Host) Link
+	Uplink   func(leaf, spine int) Link
+}
+
+// smallTree has four hosts to a leaf, and two spines. Its hosts' cables vary, so that paths do.
+func smallTree(hosts int) Tree {
+	return Tree{
+		Hosts: hosts, HostsPerLeaf: 4, Spines: 2,
+		HostLink: func(h Host) Link { return [...]Link{"4xQDR", "4xQDR", "4xDDR", "4xQDR", "1xSDR"}[h%5] },
+		Uplink:   func(int, int) Link { return "4xQDR" },
 	}
-	for leaf := range leaves {
-		fmt.Fprintf(&b, "Switch %d \"leaf%d\"\n", hostsPerLeaf+spines, leaf)
-		for h := Host(leaf * hostsPerLeaf); h < Host(min(hosts, (leaf+1)*hostsPerLeaf)); h++ {
-			fmt.Fprintf(&b, "[%d] %q[1] # lid 0 %s\n", h%hostsPerLeaf+1, h, h.link())
+}
+
+// FatTree is an uneven cluster of up to MaxHosts, with 4 to 32 hosts to a leaf and 4 to 8 spines.
+// Its links are 4xEDR, but every 50th host's from host 5 on, and one uplink of every 16th leaf
+// from leaf 1 on, came up as 1x.
+func FatTree(hosts int) Tree {
+	perLeaf := min(max(hosts/16, 4), 32)
+	return Tree{
+		Hosts: hosts, HostsPerLeaf: perLeaf, Spines: max(perLeaf/4, 4),
+		HostLink: func(h Host) Link { return narrowIf(h%50 == 5) },
+		Uplink:   func(leaf, spine int) Link { return narrowIf(leaf%16 == 1 && spine == leaf/16%4) },
+	}
+}
+
+func narrowIf(narrow bool) Link {
+	if narrow {
+		return "1xEDR"
+	}
+	return "4xEDR"
+}
+
+// Leaves returns the number of leaves.
+func (t Tree) Leaves() int { return (t.Hosts + t.HostsPerLeaf - 1) / t.HostsPerLeaf }
+
+// UplinkPort names a leaf's port to a spine for ibsim's console, as in `Unlink "leaf0"[5]`.
+func (t Tree) UplinkPort(leaf, spine int) string {
+	return fmt.Sprintf("\"leaf%d\"[%d]", leaf, t.HostsPerLeaf+spine+1)
+}
+
+// sizeFlags tells ibsim how much room the tree takes.
+func (t Tree) sizeFlags() []string {
+	switches := t.Leaves() + t.Spines
+	ports := t.Hosts + t.Leaves()*(t.HostsPerLeaf+2*t.Spines) + switches
+	return []string{"-N", fmt.Sprint(t.Hosts + switches), "-S", fmt.Sprint(switches), "-P", fmt.Sprint(ports)}
+}
+
+// topology describes the tree as ibnetdiscover would. Its LIDs are 0: OpenSM assigns them.
+func (t Tree) topology() string {
+	var b strings.Builder
+	for h := range Host(t.Hosts) {
+		fmt.Fprintf(&b, "caguid=%v\nHca 1 %q\n", h.GUID()-1, h)
+		fmt.Fprintf(&b, "[1] \"leaf%d\"[%d] # lid 0 lmc 0 \"\" lid 0 %s\n\n", int(h)/t.HostsPerLeaf, int(h)%t.HostsPerLeaf+1, t.HostLink(h))
+	}
+	for leaf := range t.Leaves() {
+		fmt.Fprintf(&b, "Switch %d \"leaf%d\"\n", t.HostsPerLeaf+t.Spines, leaf)
+		for h := leaf * t.HostsPerLeaf; h < min(t.Hosts, (leaf+1)*t.HostsPerLeaf); h++ {
+			fmt.Fprintf(&b, "[%d] %q[1] # lid 0 %s\n", h%t.HostsPerLeaf+1, Host(h), t.HostLink(Host(h)))
 		}
-		for spine := range spines {
-			fmt.Fprintf(&b, "[%d] \"spine%d\"[%d] # lid 0 4xQDR\n", hostsPerLeaf+spine+1, spine, leaf+1)
+		for spine := range t.Spines {
+			fmt.Fprintf(&b, "[%d] \"spine%d\"[%d] # lid 0 %s\n", t.HostsPerLeaf+spine+1, spine, leaf+1, t.Uplink(leaf, spine))
 		}
 		b.WriteString("\n")
 	}
-	for spine := range spines {
-		fmt.Fprintf(&b, "Switch %d \"spine%d\"\n", leaves, spine)
-		for leaf := range leaves {
-			fmt.Fprintf(&b, "[%d] \"leaf%d\"[%d] # lid 0 4xQDR\n", leaf+1, leaf, hostsPerLeaf+spine+1)
+	for spine := range t.Spines {
+		fmt.Fprintf(&b, "Switch %d \"spine%d\"\n", t.Leaves(), spine)
+		for leaf := range t.Leaves() {
+			fmt.Fprintf(&b, "[%d] %s # lid 0 %s\n", leaf+1, t.UplinkPort(leaf, spine), t.Uplink(leaf, spine))
 		}
 		b.WriteString("\n")
 	}

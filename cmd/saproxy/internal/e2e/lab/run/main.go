@@ -18,7 +18,6 @@ import (
 
 const (
 	minHosts = 4
-	maxHosts = 1000 // ibsim takes 256 switches
 
 	local, peer, masterHost lab.Host = 1, 2, 3
 )
@@ -26,8 +25,8 @@ const (
 func main() {
 	hosts := flag.Int("hosts", 16, "the number of hosts")
 	flag.Parse()
-	if *hosts < minHosts || *hosts > maxHosts || flag.NArg() > 0 {
-		fmt.Fprintf(os.Stderr, "usage: run [-hosts N], with N from %d to %d\n", minHosts, maxHosts)
+	if *hosts < minHosts || *hosts > lab.MaxHosts || flag.NArg() > 0 {
+		fmt.Fprintf(os.Stderr, "usage: run [-hosts N], with N from %d to %d\n", minHosts, lab.MaxHosts)
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -37,7 +36,7 @@ func main() {
 	s.Cleanup(lab.RemoveBinary)
 
 	fmt.Println("Building saproxy, and starting ibsim and OpenSM...")
-	l := lab.New(s, *hosts)
+	l := lab.NewTree(s, lab.FatTree(*hosts))
 	sm := l.StartSM(lab.SMConfig{})
 	master := l.StartMaster(masterHost, sm)
 	daemon := l.StartDaemon(local, master.NodeConfig(), "--steer")
@@ -55,7 +54,7 @@ and see one miss and one hit:
 
   %s status --control %s
 
-The master lists the node, and what it can see under ibsim:
+The master lists the node, and what it can see:
 
   %[8]s fleet status --control %[10]s
 
