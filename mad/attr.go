@@ -10,7 +10,13 @@ const (
 	AttrInformInfo       Attr = 0x03
 	AttrNodeRecord       Attr = 0x11
 	AttrPortInfoRecord   Attr = 0x12
+	AttrSwitchInfoRecord Attr = 0x14
+	AttrLFTRecord        Attr = 0x15
+	AttrSMInfoRecord     Attr = 0x18
+	AttrLinkRecord       Attr = 0x20
+	AttrGUIDInfoRecord   Attr = 0x30
 	AttrServiceRecord    Attr = 0x31
+	AttrPKeyTableRecord  Attr = 0x33
 	AttrPathRecord       Attr = 0x35
 	AttrMCMemberRecord   Attr = 0x38
 	AttrMultiPathRecord  Attr = 0x3a
@@ -20,9 +26,10 @@ const (
 var attrNames = map[Attr]string{
 	AttrClassPortInfo: "ClassPortInfo", AttrNotice: "Notice", AttrInformInfo: "InformInfo",
 	AttrNodeRecord: "NodeRecord", AttrPortInfoRecord: "PortInfoRecord", 0x13: "SLtoVLMappingTableRecord",
-	0x14: "SwitchInfoRecord", 0x15: "LinearForwardingTableRecord", 0x16: "RandomForwardingTableRecord",
-	0x17: "MulticastForwardingTableRecord", 0x18: "SMInfoRecord", 0x20: "LinkRecord", 0x30: "GUIDInfoRecord",
-	AttrServiceRecord: "ServiceRecord", 0x33: "PKeyTableRecord", AttrPathRecord: "PathRecord",
+	AttrSwitchInfoRecord: "SwitchInfoRecord", AttrLFTRecord: "LinearForwardingTableRecord", 0x16: "RandomForwardingTableRecord",
+	0x17: "MulticastForwardingTableRecord", AttrSMInfoRecord: "SMInfoRecord",
+	AttrLinkRecord: "LinkRecord", AttrGUIDInfoRecord: "GUIDInfoRecord",
+	AttrServiceRecord: "ServiceRecord", AttrPKeyTableRecord: "PKeyTableRecord", AttrPathRecord: "PathRecord",
 	0x36: "VLArbitrationTableRecord", AttrMCMemberRecord: "MCMemberRecord", 0x39: "TraceRecord",
 	AttrMultiPathRecord: "MultiPathRecord", 0x3b: "ServiceAssociationRecord", AttrInformInfoRecord: "InformInfoRecord",
 }

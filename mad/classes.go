@@ -29,14 +29,11 @@ func NewClasses(serviceIDs, qosClasses []ClassRange) (*Classes, error) {
 	return newClasses(slices.Clone(serviceIDs), slices.Clone(qosClasses)), nil
 }
 
-// rdma_cm's ServiceIDs for TCP's port numbers.
-const firstPortID, lastPortID = 0x0106_0000, 0x0106_ffff
-
 func newClasses(serviceIDs, qosClasses partition) *Classes {
 	c := &Classes{serviceIDs: serviceIDs, qosClasses: qosClasses}
 	ports, most := map[uint64]uint64{}, uint64(0)
 	for i, s := range serviceIDs {
-		first, last := max(s.First, firstPortID), min(serviceIDs.last(i), lastPortID)
+		first, last := max(s.First, uint64(TCPService(0))), min(serviceIDs.last(i), uint64(TCPService(math.MaxUint16)))
 		if first > last {
 			continue
 		}

@@ -7,9 +7,6 @@ import (
 	"github.com/saproxy/saproxy/proxy/internal/replica"
 )
 
-// ipoibMask is the component mask of IPoIB's lookups. No other known client sends it.
-const ipoibMask = mad.PathDGID | mad.PathSGID | mad.PathTClass | mad.PathNumbPath | mad.PathPKey
-
 // decide sets d, which must be zero. It runs the user's policy, so never under the lock.
 func (e *Engine) decide(d *policy.Decision, client policy.Client, req mad.Message) {
 	p := policies{*e.policy.Load(), e.master.policy()}
@@ -50,7 +47,7 @@ func (p *policies) decide(d *policy.Decision, client policy.Client, portName str
 // isIPoIB reports whether req comes from IPoIB: by netlink, or as a MAD on a steered port.
 func isIPoIB(client policy.Client, req mad.Message) bool {
 	return client == policy.IPoIB ||
-		client == policy.MAD && req.Mask() == ipoibMask && req.Attr() == mad.AttrPathRecord && req.Method() == mad.Get
+		client == policy.MAD && req.Mask() == mad.MaskIPoIB && req.Attr() == mad.AttrPathRecord && req.Method() == mad.Get
 }
 
 // Treatment is what an engine does with a query.

@@ -133,7 +133,7 @@ func TestARelayedDeleteEndsAnAlias(t *testing.T) {
 		var deleting sync.WaitGroup
 		defer deleting.Wait()
 		deleting.Go(func() {
-			n.send(mad.NewRequest(mad.Delete, attrGUIDInfoRecord, lidAndBlock|secondGUID, binary.BigEndian.AppendUint16(nil, uint16(n.fabric.LID(3)))))
+			n.send(mad.NewRequest(mad.Delete, mad.AttrGUIDInfoRecord, lidAndBlock|secondGUID, binary.BigEndian.AppendUint16(nil, uint16(n.fabric.LID(3)))))
 		})
 		pass(time.Millisecond)
 		if n.check(req).Status() == mad.StatusOK {

@@ -20,6 +20,7 @@ import (
 const (
 	plainMask  mad.Mask = 0x300c // IPoIB's without the TClass, so that it is cached
 	srpMask    mad.Mask = 0x300f
+	ipoibMask  mad.Mask = 0x340c
 	cmMask     mad.Mask = 0x780f
 	lidsMask   mad.Mask = 0x30
 	libmadMask mad.Mask = 0x0c

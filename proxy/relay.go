@@ -8,9 +8,6 @@ import (
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
-// attrGUIDInfoRecord holds a port's alias GUIDs.
-const attrGUIDInfoRecord mad.Attr = 0x30
-
 func isWrite(req mad.Message) bool { return req.Method() == mad.Set || req.Method() == mad.Delete }
 
 // relay passes q to the SA untouched, and the response back.
@@ -44,7 +41,7 @@ func (e *Engine) invalidateFor(req mad.Message) {
 	case !isWrite(req):
 	case req.Attr() == mad.AttrServiceRecord:
 		e.invalidate(store.Change{Kind: store.Services, Cause: store.CauseService})
-	case req.Attr() == attrGUIDInfoRecord: // the alias may come from any port, or go to any
+	case req.Attr() == mad.AttrGUIDInfoRecord: // the alias may come from any port, or go to any
 		e.invalidate(store.Change{Cause: store.CauseAlias})
 	}
 }

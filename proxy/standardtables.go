@@ -18,24 +18,17 @@ type standardTable struct {
 	mask   mad.Mask
 }
 
-const (
-	kernelPath = mad.PathDGID | mad.PathSGID | mad.PathNumbPath | mad.PathPKey
-	cmPath     = kernelPath | mad.PathServiceID | mad.PathReversible
-	// cmTCP is the ServiceID of port 0 in rdma_cm's TCP port space.
-	cmTCP mad.ServiceID = 0x0106 << 16
+const storageTable = "storage"
 
-	storageTable = "storage"
-)
-
-var standardTables = []standardTable{
-	{"ipoib", mad.AttrPathRecord, policy.IPoIB, ipoibMask},
-	{"rdma_cm", mad.AttrPathRecord, policy.RDMACM, cmPath | mad.PathQoSClass},
-	{"rdma_cm6", mad.AttrPathRecord, policy.RDMACM, cmPath | mad.PathTClass},
-	{"srp", mad.AttrPathRecord, policy.SRP, kernelPath | mad.PathServiceID},
-	{name: "nodes", attr: mad.AttrNodeRecord},
-	{name: "services", attr: mad.AttrServiceRecord},
-	{name: storageTable},
-}
+var standardTables = func() (tables []standardTable) {
+	for _, s := range policy.KernelShapes() {
+		tables = append(tables, standardTable{s.Name, mad.AttrPathRecord, s.Client, s.Mask})
+	}
+	return append(tables,
+		standardTable{name: "nodes", attr: mad.AttrNodeRecord},
+		standardTable{name: "services", attr: mad.AttrServiceRecord},
+		standardTable{name: storageTable})
+}()
 
 // Tables returns the names of the tables that Preload fetches.
 func Tables() []string {
@@ -64,7 +57,7 @@ func (e *Engine) sampleOf(t standardTable, view *store.View) sampleQuery {
 	if len(info.PKeys) > 0 && t.client != policy.SRP {
 		pkey = cmp.Or(info.PKeys[0].Partition(), pkey) | 0x8000
 	}
-	path := mad.PathRecord{ServiceID: cmTCP | 1, SGID: info.GID, DGID: info.GID, Reversible: true, NumbPath: 1, PKey: pkey}
+	path := mad.PathRecord{ServiceID: mad.TCPService(1), SGID: info.GID, DGID: info.GID, Reversible: true, NumbPath: 1, PKey: pkey}
 	decideFor := func(id mad.ServiceID) {
 		path.ServiceID, q.decision = id, policy.Decision{}
 		path.Append(q.req.Data()[:0])
@@ -91,10 +84,10 @@ func (e *Engine) sampleOf(t standardTable, view *store.View) sampleQuery {
 // commonestPort returns the ServiceID of a port number that shares its stand-in with most
 // others. It looks at samples first, and at all only if those share none.
 func commonestPort(standIn func(mad.ServiceID) (_ mad.ServiceID, cached bool)) mad.ServiceID {
-	best, most := cmTCP|1, 1
+	best, most := mad.TCPService(1), 1
 	for _, stride := range []mad.ServiceID{127, 1} {
 		shares := map[mad.ServiceID]int{}
-		for id := cmTCP | 1; id <= cmTCP|0xffff; id += stride {
+		for id := mad.TCPService(1); id <= mad.TCPService(0xffff); id += stride {
 			class, cached := standIn(id)
 			if !cached {
 				continue

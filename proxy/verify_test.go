@@ -104,7 +104,7 @@ func TestStatusTellsOfRulesFailuresAndServiceIDs(t *testing.T) {
 
 func TestPreloadFetchesTheClassOfMostPortNumbers(t *testing.T) {
 	equivalent := func(first, last mad.ServiceID) policy.Rule {
-		return policy.Rule{Match: policy.Match{ServiceIDs: []policy.Range[mad.ServiceID]{{First: cmTCP | first, Last: cmTCP | last}}}, EquivalentServiceIDs: true}
+		return policy.Rule{Match: policy.Match{ServiceIDs: []policy.Range[mad.ServiceID]{{First: 0x0106_0000 | first, Last: 0x0106_0000 | last}}}, EquivalentServiceIDs: true}
 	}
 	for port, rules := range map[mad.ServiceID][]policy.Rule{
 		40000: {equivalent(1, 999), equivalent(32768, 60999)},
@@ -113,7 +113,7 @@ func TestPreloadFetchesTheClassOfMostPortNumbers(t *testing.T) {
 		onFabric(t, setup{before: func(f *sim.Fabric) { f.SetQoS(true) }}, func(t *testing.T, n *node) {
 			n.SetPolicy(mustRules(t, rules...))
 			n.mustPreload("rdma_cm")
-			n.wantPathQueries(0, n.path(cmMask, 1, service(cmTCP|port)))
+			n.wantPathQueries(0, n.path(cmMask, 1, service(0x0106_0000|port)))
 		})
 	}
 }

@@ -24,8 +24,8 @@ func (p *pathFlags) add(cmd *cobra.Command) {
 	numberFlag(cmd, "service-id", "the service's `ID`", math.MaxUint64, func(v mad.ServiceID) {
 		r.ServiceID, p.mask = v, p.mask|mad.PathServiceID
 	})
-	numberFlag(cmd, "tcp-port", "the ServiceID of rdma_cm's TCP port `NUMBER`", math.MaxUint16, func(v mad.ServiceID) {
-		r.ServiceID, p.mask = config.TCPPortSpace+v, p.mask|mad.PathServiceID
+	numberFlag(cmd, "tcp-port", "the ServiceID of rdma_cm's TCP port `NUMBER`", math.MaxUint16, func(v uint16) {
+		r.ServiceID, p.mask = mad.TCPService(v), p.mask|mad.PathServiceID
 	})
 	cmd.MarkFlagsMutuallyExclusive("service-id", "tcp-port")
 	numberFlag(cmd, "qos-class", "the QoS `CLASS`", 0xfff, func(v mad.QoSClass) {

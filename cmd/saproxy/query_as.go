@@ -6,7 +6,6 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/sa"
@@ -26,7 +25,7 @@ func asKernel(client policy.Client, o sa.PathOptions) (sa.PathOptions, error) {
 		if o.QoSClass != nil && o.TClass != nil || o.All {
 			return o, errors.New("rdma_cm asks for one path, with --qos-class for IPv4 or --tclass for IPv6")
 		}
-		o.Reversible, o.ServiceID = true, cmp.Or(o.ServiceID, new(config.TCPPortSpace))
+		o.Reversible, o.ServiceID = true, cmp.Or(o.ServiceID, new(mad.TCPService(0)))
 		if o.TClass == nil {
 			o.QoSClass = cmp.Or(o.QoSClass, new(mad.QoSClass))
 		}

@@ -1,20 +1,15 @@
 package sim
 
 import (
-	"encoding/binary"
 	"fmt"
 
 	"github.com/saproxy/saproxy/mad"
 )
 
-const attrGUIDInfoRecord mad.Attr = 0x30
-
 // A port has one block of GUIDs. The first is its own, and the others are aliases.
 const (
 	guidsPerPort = 8
 
-	guidInfoLID   mad.Mask = 1 << 0
-	guidInfoBlock mad.Mask = 1 << 1
 	guidInfoFirst mad.Mask = 1 << 4 // one bit for each GUID
 )
 
@@ -82,11 +77,12 @@ func (n *node) appendNames(gids []mad.GID, hasGID bool, gid mad.GID, hasLID bool
 }
 
 func (s *subnet) guidInfoRecords(q query, records *table) mad.Status {
-	lid, block := mad.LID(binary.BigEndian.Uint16(q.Data())), q.Data()[2]
-	nodes, _ := s.end(false, mad.GID{}, q.Mask().Has(guidInfoLID), lid)
+	asked, _ := mad.ParseGUIDInfoRecord(q.Data())
+	lid, block := asked.LID, asked.Block
+	nodes, _ := s.end(false, mad.GID{}, q.Mask().Has(mad.RecordLID), lid)
 	if q.isRead() {
 		for i := range nodes {
-			if n := &nodes[i]; n.known && q.requester.sees(n) && (block == 0 || !q.Mask().Has(guidInfoBlock)) {
+			if n := &nodes[i]; n.known && q.requester.sees(n) && (block == 0 || !q.Mask().Has(mad.RecordBlock)) {
 				records.add(n.appendGUIDInfo(records.data, n.aliases))
 			}
 		}
@@ -95,7 +91,7 @@ func (s *subnet) guidInfoRecords(q query, records *table) mad.Status {
 	switch {
 	case q.Method() != mad.Set && q.Method() != mad.Delete:
 		return mad.StatusUnsupportedAttr
-	case !q.Mask().Has(guidInfoLID | guidInfoBlock):
+	case !q.Mask().Has(mad.RecordLID | mad.RecordBlock):
 		return mad.StatusInsufficientComponent
 	case len(nodes) == 0, block != 0, !q.requester.sees(&nodes[0]):
 		return mad.StatusNoRecords
@@ -108,7 +104,7 @@ func (s *subnet) guidInfoRecords(q query, records *table) mad.Status {
 		if !q.Mask().Has(guidInfoFirst << i) {
 			continue
 		}
-		guids[i] = s.wantedAlias(q, n, i)
+		guids[i] = s.wantedAlias(q, n, i, asked.GUIDs[i])
 		if !q.dryRun && (guids[i] != 0 || q.Method() == mad.Delete) {
 			s.setAlias(n, i, guids[i])
 		}
@@ -118,8 +114,7 @@ func (s *subnet) guidInfoRecords(q query, records *table) mad.Status {
 }
 
 // wantedAlias returns what a Set or a Delete puts at an index: 0 also for a duplicate.
-func (s *subnet) wantedAlias(q query, n *node, index int) mad.GUID {
-	guid := mad.GUID(binary.BigEndian.Uint64(q.Data()[8+8*index:]))
+func (s *subnet) wantedAlias(q query, n *node, index int, guid mad.GUID) mad.GUID {
 	held, taken := s.aliases[guid]
 	switch {
 	case q.Method() == mad.Delete, taken && held != (alias{n, index}), s.everByGID(mad.NewGID(mad.DefaultPrefix, guid)) != nil:
@@ -133,10 +128,6 @@ func (s *subnet) wantedAlias(q query, n *node, index int) mad.GUID {
 }
 
 func (n *node) appendGUIDInfo(b []byte, guids [guidsPerPort]mad.GUID) []byte {
-	b = append(binary.BigEndian.AppendUint16(b, uint16(n.lid)), make([]byte, 6)...)
 	guids[0] = n.gid().GUID()
-	for _, guid := range guids {
-		b = binary.BigEndian.AppendUint64(b, uint64(guid))
-	}
-	return b
+	return mad.GUIDInfoRecord{LID: n.lid, GUIDs: guids}.Append(b)
 }

@@ -42,9 +42,9 @@ func (s *subnet) answer(q query) mad.Message {
 		status = s.inform(q, &records)
 	case attr == mad.AttrInformInfoRecord && q.isRead():
 		status = s.informRecords(q, &records)
-	case attr == attrGUIDInfoRecord:
+	case attr == mad.AttrGUIDInfoRecord:
 		status = s.guidInfoRecords(q, &records)
-	case topologyTables[attr] != nil && q.isRead() && q.Mask()&^firstLID == 0:
+	case topologyTables[attr] != nil && q.isRead() && q.Mask()&^mad.RecordLID == 0:
 		status = topologyTables[attr](s, q, &records)
 	case attr.Size() == 0 && (attr < firstRecordAttr || attr > lastRecordAttr):
 		return nil

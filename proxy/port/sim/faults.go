@@ -80,7 +80,7 @@ func (s *subnet) needsTrust(q query) bool {
 		return isOpenEnded(q.Mask())
 	case mad.AttrMCMemberRecord:
 		return q.Method() == mad.GetTable
-	case attrGUIDInfoRecord:
+	case mad.AttrGUIDInfoRecord:
 		return q.isRead()
 	case mad.AttrInformInfo:
 		info, _ := mad.ParseInformInfo(q.Data()) // a MAD is long enough

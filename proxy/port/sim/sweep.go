@@ -1,13 +1,10 @@
 package sim
 
 import (
-	"encoding/binary"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
 )
-
-const attrSMInfoRecord mad.Attr = 0x18
 
 // OpenSM's sweeps: a light one asks each switch once, and a heavy one sends several MADs a port.
 const (
@@ -50,20 +47,15 @@ func (f *Fabric) sweep() {
 }
 
 func (s *subnet) smInfoRecords(q query, records *table) mad.Status {
-	const standby, master = 2, 3
 	for i := len(s.nodes) - managers; i < len(s.nodes); i++ {
-		n, state, count := &s.nodes[i], byte(standby), uint32(0)
+		n := &s.nodes[i]
+		sm := mad.SMInfoRecord{LID: n.lid, GUID: n.gid().GUID(), State: mad.SMStandby}
 		if n == s.master {
 			light := uint32(time.Since(s.activity.started) / lightSweepPeriod)
-			state, count = master, s.activity.heavy+light*uint32(max(1, len(s.tree.switches)))
+			sm.State, sm.ActCount = mad.SMMaster, s.activity.heavy+light*uint32(max(1, len(s.tree.switches)))
 		}
 		if n.known && q.admits(n.lid) {
-			var r [25]byte
-			binary.BigEndian.PutUint16(r[:], uint16(n.lid))
-			binary.BigEndian.PutUint64(r[4:], uint64(n.gid().GUID()))
-			binary.BigEndian.PutUint32(r[20:], count)
-			r[24] = state
-			records.add(append(records.data, r[:]...))
+			records.add(sm.Append(records.data))
 		}
 	}
 	return mad.StatusOK

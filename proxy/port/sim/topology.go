@@ -10,18 +10,16 @@ import (
 // topologyTables are the records that describe the fabric. They are found by the LID that
 // each begins with, or all at once.
 var topologyTables = map[mad.Attr]func(*subnet, query, *table) mad.Status{
-	0x12:             (*subnet).portInfoRecords,
-	0x15:             (*subnet).forwardingRecords,
-	attrSMInfoRecord: (*subnet).smInfoRecords,
-	0x20:             (*subnet).linkRecords,
-	0x33:             (*subnet).pkeyRecords,
+	mad.AttrPortInfoRecord:  (*subnet).portInfoRecords,
+	mad.AttrLFTRecord:       (*subnet).forwardingRecords,
+	mad.AttrSMInfoRecord:    (*subnet).smInfoRecords,
+	mad.AttrLinkRecord:      (*subnet).linkRecords,
+	mad.AttrPKeyTableRecord: (*subnet).pkeyRecords,
 }
-
-const firstLID mad.Mask = 1
 
 // admits reports whether a query for one of the topologyTables covers a LID.
 func (q query) admits(lid mad.LID) bool {
-	return !q.Mask().Has(firstLID) || mad.LID(binary.BigEndian.Uint16(q.Data())) == lid
+	return !q.Mask().Has(mad.RecordLID) || mad.LID(binary.BigEndian.Uint16(q.Data())) == lid
 }
 
 func (q query) sees(n *node) bool { return n.isSwitch || q.requester.sees(n) }
@@ -50,18 +48,16 @@ func (s *subnet) portInfoRecords(q query, records *table) mad.Status {
 }
 
 func (s *subnet) appendPortInfo(b []byte, j jack, link Link) []byte {
-	record := mad.PortInfoRecord{LID: j.lid, Port: uint8(j.port), Prefix: mad.DefaultPrefix, BaseLID: j.lid}
+	record := mad.PortInfoRecord{
+		LID: j.lid, Port: uint8(j.port), Prefix: mad.DefaultPrefix, BaseLID: j.lid, SMLID: s.master.lid,
+		LocalPort: uint8(j.port), State: uint8(port.Active), SubnetTimeout: packetLifetime,
+		Link: mad.PortLink{NeighborMTU: link.MTU, MTUCap: fullMTU},
+	}
+	record.Link.Width, record.Link.Speed, record.Link.ExtSpeed = widthAndSpeed(link.Rate)
 	if !j.isSwitch {
 		record.LMC = s.lmc
 	}
-	b = record.Append(b)
-	info := b[len(b)-64:]
-	binary.BigEndian.PutUint16(info[18:], uint16(s.master.lid))
-	width, speed, extended := widthAndSpeed(link.Rate)
-	info[28], info[31], info[32] = uint8(j.port), width, uint8(port.Active)
-	info[35], info[62] = speed<<4, extended<<4
-	info[36], info[41], info[51] = uint8(link.MTU)<<4, uint8(fullMTU), packetLifetime
-	return b
+	return record.Append(b)
 }
 
 // widthAndSpeed returns PortInfo's LinkWidthActive, LinkSpeedActive and LinkSpeedExtActive for a rate.
@@ -79,8 +75,7 @@ func widthAndSpeed(rate mad.Rate) (width, speed, extended uint8) {
 func (s *subnet) linkRecords(q query, records *table) mad.Status {
 	add := func(from, to jack) {
 		if q.admits(from.lid) && q.sees(from.node) && q.sees(to.node) {
-			b := append(binary.BigEndian.AppendUint16(records.data, uint16(from.lid)), byte(from.port), byte(to.port))
-			records.add(binary.BigEndian.AppendUint16(b, uint16(to.lid)))
+			records.add(mad.LinkRecord{FromLID: from.lid, FromPort: uint8(from.port), ToPort: uint8(to.port), ToLID: to.lid}.Append(records.data))
 		}
 	}
 	for c := range s.cables() {
@@ -91,35 +86,30 @@ func (s *subnet) linkRecords(q query, records *table) mad.Status {
 }
 
 func (s *subnet) forwardingRecords(q query, records *table) mad.Status {
-	const lidsPerBlock = 64
 	for i := range s.tree.switches {
 		lid := s.tree.switches[i].lid
-		for first := 0; first < len(s.blocks)<<s.lmc && q.admits(lid); first += lidsPerBlock {
-			b := binary.BigEndian.AppendUint64(records.data, uint64(lid)<<48|uint64(first/lidsPerBlock)<<32)
-			for to := range lidsPerBlock {
-				b = append(b, s.route(i, mad.LID(first+to)))
+		for first := 0; first < len(s.blocks)<<s.lmc && q.admits(lid); first += mad.LFTBlockSize {
+			block := mad.LFTRecord{LID: lid, Block: uint16(first / mad.LFTBlockSize)}
+			for to := range block.Ports {
+				block.Ports[to] = s.route(i, mad.LID(first+to))
 			}
-			records.add(b)
+			records.add(block.Append(records.data))
 		}
 	}
 	return mad.StatusOK
 }
 
 func (s *subnet) pkeyRecords(q query, records *table) mad.Status {
-	const pkeysPerBlock = 32
+	const pkeysPerBlock = len(mad.PKeyTableRecord{}.PKeys)
 	if q.SMKey() != s.key {
 		return mad.StatusInvalidRequest
 	}
 	for i := range s.nodes {
 		n := &s.nodes[i]
 		for first := 0; first < max(1, len(n.pkeys)) && n.known && q.admits(n.lid) && q.sees(n); first += pkeysPerBlock {
-			var block [pkeysPerBlock]mad.PKey
-			copy(block[:], n.pkeys[first:])
-			b := binary.BigEndian.AppendUint64(records.data, uint64(n.lid)<<48|uint64(first/pkeysPerBlock)<<32|1<<24)
-			for _, pkey := range block {
-				b = binary.BigEndian.AppendUint16(b, uint16(pkey))
-			}
-			records.add(b)
+			block := mad.PKeyTableRecord{LID: n.lid, Block: uint16(first / pkeysPerBlock), Port: 1}
+			copy(block.PKeys[:], n.pkeys[first:])
+			records.add(block.Append(records.data))
 		}
 	}
 	return mad.StatusOK

@@ -12,6 +12,7 @@ import (
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/bench"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/cluster"
+	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/port/sim"
@@ -166,7 +167,7 @@ func keepAsking(ctx context.Context, c *cluster.Cluster, node *cluster.Node, tal
 		case <-tick:
 		}
 		if info, err := self.Info(); err == nil && info.State == port.Active {
-			service := bench.TCPService(uint16(random.Uint32()))
+			service := mad.TCPService(uint16(random.Uint32()))
 			c.Lookup(ctx, node, bench.RDMACM.Request(c.Peer(node.Number), c.Peer(random.IntN(bigFabric)), service), tally)
 		}
 	}

@@ -61,7 +61,7 @@ func makeQueries(ctx context.Context, client *sa.Client, self Peer, peers []Peer
 		}
 		for i := range services * len(peers) {
 			peer := peers[i/services]
-			req := shape.Request(self, peer, TCPService(uint16(firstPortNumber+i)))
+			req := shape.Request(self, peer, mad.TCPService(uint16(firstPortNumber+i)))
 			want, err := client.Do(ctx, req)
 			if err != nil && !errors.Is(err, sa.ErrCut) {
 				return nil, fmt.Errorf("ask the SA for the path to %v as %s does: %w", peer.GID, shape.Name, err)

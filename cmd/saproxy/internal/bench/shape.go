@@ -21,18 +21,21 @@ type Shape struct {
 }
 
 // RDMACM is the shape of most connections, and the one that varies its ServiceID.
-var RDMACM = Shape{"rdma_cm", policy.RDMACM, mad.Get, 0x780f}
+var RDMACM = Shape{"rdma_cm", policy.RDMACM, mad.Get, mad.MaskRDMACM}
 
 // Shapes are those of the clients in common use.
-var Shapes = []Shape{
-	RDMACM,
-	{"rdma_cm6", policy.RDMACM, mad.Get, 0x3c0f},
-	{"ipoib", policy.IPoIB, mad.Get, 0x340c},
-	{"srp", policy.SRP, mad.Get, 0x300f},
-	{"libibmad", policy.MAD, mad.Get, mad.PathSGID | mad.PathDGID},
-	{"openib", policy.MAD, mad.Get, mad.PathSLID | mad.PathDLID},
-	{"saquery", policy.MAD, mad.GetTable, mad.PathSLID | mad.PathDLID},
-}
+var Shapes = func() []Shape {
+	shapes := []Shape{RDMACM}
+	for _, s := range policy.KernelShapes() {
+		if s.Mask != RDMACM.Mask {
+			shapes = append(shapes, Shape{s.Name, s.Client, mad.Get, s.Mask})
+		}
+	}
+	return append(shapes,
+		Shape{"libibmad", policy.MAD, mad.Get, mad.PathSGID | mad.PathDGID},
+		Shape{"openib", policy.MAD, mad.Get, mad.PathSLID | mad.PathDLID},
+		Shape{"saquery", policy.MAD, mad.GetTable, mad.PathSLID | mad.PathDLID})
+}()
 
 // ShapeNames lists the names of Shapes.
 func ShapeNames() string {
@@ -60,9 +63,6 @@ type Peer struct {
 	GID mad.GID
 	LID mad.LID
 }
-
-// TCPService returns the ServiceID with which rdma_cm connects to a port number.
-func TCPService(port uint16) mad.ServiceID { return 0x0106_0000 | mad.ServiceID(port) }
 
 // Request returns the query for a path in the default partition.
 func (s Shape) Request(from, to Peer, service mad.ServiceID) mad.Message {

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/bench"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/cluster"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/simmaster"
@@ -22,7 +21,7 @@ var ruledPorts = []uint16{111, 445, 988, 2049, 3260, 4420, 8003, 18634, 20049}
 func tenClasses(defaultSL mad.SL) (text string, rules []sim.QoSRule) {
 	text = fmt.Sprintf("qos-ulps\ndefault : %d\n", defaultSL)
 	for i, port := range ruledPorts {
-		rule := sim.QoSRule{FirstID: bench.TCPService(port), SL: mad.SL(1 + i%7)}
+		rule := sim.QoSRule{FirstID: mad.TCPService(port), SL: mad.SL(1 + i%7)}
 		text, rules = text+fmt.Sprintf("any, service-id %v : %d\n", rule.FirstID, rule.SL), append(rules, rule)
 	}
 	return text + "end-qos-ulps\n", append(rules, sim.QoSRule{SL: defaultSL})

@@ -16,12 +16,6 @@ const clientMark = 0x534150
 
 const lowTID mad.TID = 1<<32 - 1
 
-// kernelMasks are the components in the path queries of the kernel's clients.
-var kernelMasks = []struct {
-	mask   mad.Mask
-	client policy.Client
-}{{0x340c, policy.IPoIB}, {0x780f, policy.RDMACM}, {0x3c0f, policy.RDMACM}, {0x300f, policy.SRP}}
-
 // ClientOf returns the kind of client that a captured message belongs to. Unless a daemon
 // has said so, a kernel client is known by the mask of its query, which a response echoes.
 func ClientOf(r *pcap.Record) policy.Client {
@@ -29,9 +23,9 @@ func ClientOf(r *pcap.Record) policy.Client {
 		return policy.Client(tid >> 32)
 	}
 	if m := r.Message; r.Note.Client == "" && !r.Upstream && m.Attr() == mad.AttrPathRecord && m.Method().Response() == mad.GetResp {
-		for _, k := range kernelMasks {
-			if k.mask == m.Mask() {
-				return k.client
+		for _, k := range policy.KernelShapes() {
+			if k.Mask == m.Mask() {
+				return k.Client
 			}
 		}
 	}

@@ -78,7 +78,7 @@ func (c *Cluster) Launch(ctx context.Context, job Job, tally *Tally) (time.Durat
 				<-gate
 				for k := i / job.Ranks; k < peers(rank, ranks) && ctx.Err() == nil; k += job.InFlight {
 					peer := (rank + 1 + k) % ranks
-					service := bench.TCPService(job.port(peer))
+					service := mad.TCPService(job.port(peer))
 					c.Lookup(ctx, node, bench.RDMACM.Request(addresses[node.Number], addresses[peer/job.Ranks], service), tally)
 				}
 			})

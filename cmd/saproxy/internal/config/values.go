@@ -69,13 +69,10 @@ func ranges[T ~uint8 | ~uint16 | ~uint64](limit T) func(string) (policy.Range[T]
 	}
 }
 
-// TCPPortSpace is the ServiceID of port 0 in rdma_cm's TCP port space, RDMA_PS_TCP.
-const TCPPortSpace mad.ServiceID = 0x0106 << 16
-
 // parseTCPPorts reads a port number of rdma_cm, or a range of them, as ServiceIDs.
 func parseTCPPorts(s string) (policy.Range[mad.ServiceID], error) {
-	r, err := ranges[mad.ServiceID](math.MaxUint16)(s)
-	return policy.Range[mad.ServiceID]{First: TCPPortSpace + r.First, Last: TCPPortSpace + r.Last}, err
+	r, err := ranges[uint16](math.MaxUint16)(s)
+	return policy.Range[mad.ServiceID]{First: mad.TCPService(r.First), Last: mad.TCPService(r.Last)}, err
 }
 
 // parseDuration is time.ParseDuration with days, which come first: "1d", "1d12h".

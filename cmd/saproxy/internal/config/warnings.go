@@ -60,8 +60,8 @@ func portSlip(text string) string {
 }
 
 func serviceIDSlip(text string) string {
-	if r, err := parseTCPPorts(text); err != nil || r.Last == TCPPortSpace {
+	if r, err := parseTCPPorts(text); err != nil || r.Last == mad.TCPService(0) {
 		return ""
 	}
-	return fmt.Sprintf("%s looks like a port number, and rdma_cm's ServiceIDs start at %#x: did you mean tcp_port = %[1]q?", text, uint64(TCPPortSpace))
+	return fmt.Sprintf("%s looks like a port number, and rdma_cm's ServiceIDs start at %#x: did you mean tcp_port = %[1]q?", text, uint64(mad.TCPService(0)))
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/bench"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/cluster"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/simmaster"
+	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 )
@@ -55,7 +56,7 @@ func edit(ctx context.Context) (Edit, error) {
 		}
 	}
 	stale := func(n *cluster.Node) bool {
-		req := bench.RDMACM.Request(c.Peer(n.Number), c.Peer(peer), bench.TCPService(988))
+		req := bench.RDMACM.Request(c.Peer(n.Number), c.Peer(peer), mad.TCPService(988))
 		got, err := n.Ask(ctx, bench.RDMACM.Client, req)
 		return err != nil || !bench.Same(got, c.Fabric.Answer(n.Number, req))
 	}

@@ -123,7 +123,6 @@ func (q *queries) vary(m mad.Message) mad.Message {
 
 // other returns a query for anything but a PathRecord.
 func (q *queries) other() mad.Message {
-	const portInfoRecord, linkRecord mad.Attr = 0x12, 0x20
 	method, h := pick(q, mad.Get, mad.GetTable), lab.Host(q.IntN(len(q.lids)))
 	gid, lid := q.end(h)
 	switch q.IntN(6) {
@@ -132,7 +131,7 @@ func (q *queries) other() mad.Message {
 	case 1:
 		return getMulti(h, uint8(q.IntN(5)))
 	case 2:
-		return mad.NewRequest(method, pick(q, portInfoRecord, linkRecord), 1, []byte{byte(lid >> 8), byte(lid)})
+		return mad.NewRequest(method, pick(q, mad.AttrPortInfoRecord, mad.AttrLinkRecord), 1, []byte{byte(lid >> 8), byte(lid)})
 	case 3:
 		service := mad.ServiceRecord{ID: pick[mad.ServiceID](q, 1, 2), GID: gid, Name: pick(q, "lab", "other")}
 		return mad.NewRequest(method, mad.AttrServiceRecord, pick(q, 0, mad.ServiceServiceID, mad.ServiceName, mad.ServiceGID), service.Append(nil))

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/bench"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 )
@@ -126,7 +125,7 @@ func (s *soak) editPartitions(apply func()) {
 func (s *soak) editQoS(r *rand.Rand) {
 	sl, either := mad.SL(r.IntN(4)), r.IntN(2)
 	if s.masters == nil {
-		s.Fabric.SetQoS(either == 0, sim.QoSRule{FirstID: bench.TCPService(0), SL: sl})
+		s.Fabric.SetQoS(either == 0, sim.QoSRule{FirstID: mad.TCPService(0), SL: sl})
 		return
 	}
 	if s.realTime {

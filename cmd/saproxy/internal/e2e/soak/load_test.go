@@ -26,7 +26,7 @@ func (s *soak) questions(node int) (all []*question) {
 	}
 	for i := range s.Fabric.Nodes() {
 		for _, shape := range bench.Shapes {
-			add(shape, shape.Request(s.Peer(node), s.Peer(i), bench.TCPService(uint16(i%2))))
+			add(shape, shape.Request(s.Peer(node), s.Peer(i), mad.TCPService(uint16(i%2))))
 		}
 		record := mad.NodeRecord{PortGUID: s.Fabric.GID(i).GUID()}
 		add(bench.Shape{Name: "node"}, mad.NewRequest(mad.Get, mad.AttrNodeRecord, mad.NodePortGUID, record.Append(nil)))

@@ -5,7 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/bench"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/cluster"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/simmaster"
@@ -62,7 +61,7 @@ func (m *masters) close() {
 
 // editPolicy gives an SL to the first TCP ports, in the file and at the next sweep.
 func (m *masters) editPolicy(ports uint16, sl mad.SL) {
-	first, last := bench.TCPService(0), bench.TCPService(ports-1)
+	first, last := mad.TCPService(0), mad.TCPService(ports-1)
 	m.EditPolicy(fmt.Sprintf("qos-ulps\ndefault : 0\nany, service-id %v-%v : %d\nend-qos-ulps\n", first, last, sl),
 		sim.QoSRule{FirstID: first, LastID: last, SL: sl})
 }

@@ -132,7 +132,7 @@ func (w *world) fate(p sim.Packet) sim.Fate {
 	case m.Attr() == mad.AttrPathRecord && m.Mask()&(mad.PathDGID|mad.PathDLID) != 0:
 		path, _ := mad.ParsePathRecord(m.Data())
 		lost = !m.Method().IsResponse() && (uint64(path.DGID.GUID())+uint64(path.DLID))%3 == 0
-	case m.Attr() == mad.AttrPathRecord && m.Mask() == clientTable, m.Attr() == mad.AttrNodeRecord && m.Mask() != 0, m.Attr() == attrGUIDInfo:
+	case m.Attr() == mad.AttrPathRecord && m.Mask() == clientTable, m.Attr() == mad.AttrNodeRecord && m.Mask() != 0, m.Attr() == mad.AttrGUIDInfoRecord:
 	default:
 		lost = w.rand.IntN(3) == 0
 	}
@@ -188,12 +188,10 @@ func (w *world) setQoS(on bool, sl mad.SL) {
 	}
 }
 
-const attrGUIDInfo mad.Attr = 0x30
-
 func (w *world) deleteAlias(node, alias int) {
 	const lidAndBlock, firstGUID = 0x3, 0x10
 	record := binary.BigEndian.AppendUint16(nil, uint16(w.LID(node)))
-	req := mad.NewRequest(mad.Delete, attrGUIDInfo, lidAndBlock|firstGUID<<(1+alias), record)
+	req := mad.NewRequest(mad.Delete, mad.AttrGUIDInfoRecord, lidAndBlock|firstGUID<<(1+alias), record)
 	gid := mad.NewGID(mad.DefaultPrefix, aliasGUID(alias))
 	lookup := mad.NewRequest(mad.Get, mad.AttrPathRecord, mad.PathSGID|mad.PathDGID, mad.PathRecord{SGID: w.GID(0), DGID: gid}.Append(nil))
 	existed := w.Answer(0, lookup).Status() == mad.StatusOK
