@@ -14,6 +14,7 @@ import (
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/capture"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/daemon"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/live"
 )
 
 // minFileSize keeps a forgotten unit from making a file of every packet.
@@ -112,18 +113,18 @@ func parseFileSize(s string) (uint64, error) {
 	return n << shift, nil
 }
 
-func runCapture(cmd *cobra.Command, source *liveSource, o daemon.CaptureOptions) (err error) {
+func runCapture(cmd *cobra.Command, source *live.Source, o daemon.CaptureOptions) (err error) {
 	ctx, stop := interruptible(cmd)
 	defer stop()
 	// The source comes first, so that no file is replaced for nothing.
-	live, err := source.open(ctx, cmd.ErrOrStderr(), o.Options)
+	traffic, err := openLive(ctx, cmd, source, o.Options)
 	if err != nil {
 		return err
 	}
-	defer live.Close()
+	defer traffic.Close()
 	out := capture.NewPatientOutput(ctx, o.Duration)
 	if o.Path == "-" {
-		out.Output = pipeOutput{cmd.OutOrStdout()}
+		out.Output = live.Pipe{Writer: cmd.OutOrStdout()}
 	} else {
 		files, createErr := out.Create(o.Destination)
 		if errors.Is(createErr, fs.ErrExist) {
@@ -134,13 +135,13 @@ func runCapture(cmd *cobra.Command, source *liveSource, o daemon.CaptureOptions)
 		defer func() { err = errors.Join(err, files.Close()) }()
 		fmt.Fprintf(cmd.ErrOrStderr(), "Capturing to %s\n", o.Path)
 	}
-	totals, err := live.copyTo(out)
+	totals, err := traffic.CopyTo(out)
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "%d %s captured, %d dropped\n", totals.Written, source.unit(), totals.Dropped)
+	fmt.Fprintf(cmd.ErrOrStderr(), "%d %s captured, %d dropped\n", totals.Written, source.Unit(), totals.Dropped)
 	if totals.Written+totals.Dropped == 0 {
-		fmt.Fprintln(cmd.ErrOrStderr(), source.whyNothing())
+		fmt.Fprintln(cmd.ErrOrStderr(), source.WhyNothing())
 	}
 	return nil
 }

@@ -2,16 +2,11 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 )
-
-// callTimeout is how long a call that never waits for the SA may take.
-const callTimeout = 10 * time.Second
 
 const controlDefault = " (default $" + control.SocketEnv + ", or " + control.SystemSocket + ")"
 
@@ -31,10 +26,7 @@ func completeWith(cmd *cobra.Command, flag string, values ...string) {
 	cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// promptly keeps a stopped or hung daemon from hanging its caller too.
-func promptly(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, callTimeout, fmt.Errorf("the daemon did not answer within %v: see whether it is stopped or hung", callTimeout))
-}
+var promptly = control.Promptly
 
 // collect returns all the items of a prompt call, so that a slow reader of our output does
 // not hold the call open. With none, the list is empty, not nil.

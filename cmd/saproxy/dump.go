@@ -75,15 +75,16 @@ func (f *dumpFlags) run(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return err
 	}
-	readAhead(cmd, path, &f.filter, names)
-	t, err := openTrace(cmd, path)
+	in := input(cmd, path)
+	in.ReadAhead(&f.filter, names)
+	t, err := in.Open()
 	if err != nil {
 		return err
 	}
-	defer t.file.Close()
+	defer t.Close()
 	var pipeline inspect.Pipeline
-	if !rereadable(path) {
-		t.beforeRead = pipeline.Push
+	if !in.Rereadable() {
+		t.BeforeRead = pipeline.Push
 	}
 	if summarize {
 		s := inspect.NewSummarizer(cfg.Engine, f.top, names)
@@ -93,25 +94,25 @@ func (f *dumpFlags) run(cmd *cobra.Command, path string) error {
 	t.AllClasses = true
 	listing := &inspect.Listing{Printer: inspect.Printer{Verbose: f.verbose, Names: names}, Out: cmd.OutOrStdout(), JSON: *f.json}
 	end, err := pipeline.Run(t.Reader, &f.filter, listing)
-	if err = cmp.Or(err, t.finish(cmd, end)); err == nil && listing.Printed == 0 {
-		fmt.Fprintf(cmd.ErrOrStderr(), "saproxy: warning: %s: nothing to print: it has %d messages, and none is selected\n", t.name, t.Stats().Messages)
+	if err = cmp.Or(err, t.Finish(cmd.ErrOrStderr(), end)); err == nil && listing.Printed == 0 {
+		fmt.Fprintf(cmd.ErrOrStderr(), "saproxy: warning: %s: nothing to print: it has %d messages, and none is selected\n", t.Name, t.Stats().Messages)
 	}
 	return err
 }
 
 func isPage(path string) bool { return filepath.Ext(path) == ".html" || filepath.Ext(path) == ".htm" }
 
-func (f *dumpFlags) summarize(cmd *cobra.Command, t *trace, s *inspect.Summarizer, end error) error {
+func (f *dumpFlags) summarize(cmd *cobra.Command, t *inspect.File, s *inspect.Summarizer, end error) error {
 	// What came before the damage in a file is still worth its summary.
-	damage := t.finish(cmd, end)
+	damage := t.Finish(cmd.ErrOrStderr(), end)
 	if damage != nil && t.Stats().Messages == 0 {
 		return damage
 	}
-	warnings := t.warnings(end)
+	warnings := t.Warnings(end)
 	if damage != nil {
 		warnings = append(warnings, end.Error())
 	}
-	return errors.Join(f.show(cmd, filepath.Base(t.name), s.Summary(t.Stats()), warnings), damage)
+	return errors.Join(f.show(cmd, filepath.Base(t.Name), s.Summary(t.Stats()), warnings), damage)
 }
 
 func (f *dumpFlags) show(cmd *cobra.Command, name string, summary *inspect.Summary, warnings []string) (err error) {

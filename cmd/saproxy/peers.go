@@ -9,7 +9,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/reach"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/target"
+	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
@@ -32,12 +35,14 @@ func newPeerFlags(cmd *cobra.Command) *peerFlags {
 
 // lookups returns a way to the SA through each of the chosen ports of the daemon, by name and in order.
 func (f *peerFlags) lookups(ctx context.Context) (portNames []string, lookups map[string]sa.Lookup, err error) {
-	status, err := fetchStatus(ctx, *f.daemon)
+	status, err := f.daemon.Status(ctx)
 	lookups = map[string]sa.Lookup{}
 	for _, p := range status.Ports {
 		if p.State != control.Unavailable && f.ports.Includes(p.Name) {
 			portNames = append(portNames, p.Name)
-			lookups[p.Name] = sa.Lookup{SA: f.daemon.Doer(p.Name), GID: p.GID, LID: p.LID, Timeout: nameTimeout}
+			l := reach.Daemon{Client: *f.daemon, Source: proxy.FromAny, As: policy.API}.Through(p)
+			l.Timeout = nameTimeout
+			lookups[p.Name] = l
 		}
 	}
 	return portNames, lookups, err

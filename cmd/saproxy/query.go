@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"strconv"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/target"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/sa"
@@ -133,7 +132,7 @@ func setQuery[T comparable](cmd *cobra.Command, route *route, ask func(context.C
 		case *asJSON && (err == nil || cut || errors.Is(err, sa.ErrNotFound)):
 			return errors.Join(err, printJSON(cmd.OutOrStdout(), queryResult[T]{!cut, append([]T{}, records...)}))
 		case len(records) > 0:
-			return errors.Join(err, printRecords(cmd.OutOrStdout(), header, records, row))
+			return errors.Join(err, view.PrintRecords(cmd.OutOrStdout(), header, records, row))
 		}
 		return err
 	}
@@ -142,13 +141,4 @@ func setQuery[T comparable](cmd *cobra.Command, route *route, ask func(context.C
 type queryResult[T any] struct {
 	Complete bool `json:"complete"` // false for a table that was cut
 	Records  []T  `json:"records"`
-}
-
-func printRecords[T any](out io.Writer, header string, records []T, row func(T) string) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, header)
-	for _, r := range records {
-		fmt.Fprintln(w, row(r))
-	}
-	return w.Flush()
 }

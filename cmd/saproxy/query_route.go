@@ -1,11 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,10 +10,9 @@ import (
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
-	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/reach"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
-	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
@@ -63,54 +59,23 @@ func (r *route) open(ctx context.Context) (l sa.Lookup, done func(), err error) 
 			return l, nil, usageError(err)
 		}
 	}
-	l = sa.Lookup{Timeout: r.timeout, Retries: int(r.retries)}
 	if r.direct {
-		return r.toSA(l)
+		return r.toSA(sa.Lookup{Timeout: r.timeout, Retries: int(r.retries)})
 	}
-	l, err = r.toDaemon(ctx, l)
+	l, err = reach.Daemon{Client: *r.daemon, Source: r.source, As: r.client}.FirstActive(ctx, control.Ports{Port: r.port})
+	l.Timeout, l.Retries = r.timeout, int(r.retries)
 	return l, func() {}, err
 }
 
-func (r *route) toDaemon(ctx context.Context, l sa.Lookup) (sa.Lookup, error) {
-	ctx, cancel := promptly(ctx)
-	defer cancel()
-	status, err := r.daemon.Status(ctx)
-	if errors.Is(err, control.ErrNoDaemon) {
-		return l, fmt.Errorf("%w; --direct asks the SA without one", err)
-	} else if err != nil {
-		return l, err
-	}
-	i := slices.IndexFunc(status.Ports, func(p control.PortStatus) bool {
-		return p.State == port.Active.String() && control.Ports{Port: r.port}.Includes(p.Name)
-	})
-	if i < 0 {
-		return l, fmt.Errorf("the daemon has no active port %s: see 'saproxy status'", cmp.Or(r.port, "at all"))
-	}
-	p := status.Ports[i]
-	l.GID, l.LID = p.GID, p.LID
-	l.SA = sa.DoerFunc(func(ctx context.Context, req mad.Message) (mad.Message, error) {
-		if r.client != policy.API && req.Attr() == mad.AttrPathRecord {
-			return r.daemon.AskAs(ctx, p.Name, r.client, req)
-		}
-		return r.daemon.Ask(ctx, p.Name, r.source, req)
-	})
-	return l, nil
-}
-
 func (r *route) toSA(l sa.Lookup) (sa.Lookup, func(), error) {
-	p, info, err := ports.OpenActive(r.port)
-	if err != nil {
-		return l, nil, err
-	}
 	cfg := sa.DefaultConfig()
 	if flags := r.cmd.Flags(); flags.Changed("timeout") || flags.Changed("retries") {
 		cfg.Timeout, cfg.Retries = r.timeout, 0 // the lookup makes the caller's retries, and no more
 	}
-	client, err := sa.New(p, cfg)
+	direct, err := reach.SA(r.port, cfg)
 	if err != nil {
-		p.Close()
 		return l, nil, err
 	}
-	l.SA, l.GID, l.LID = client, info.GID, info.LID
-	return l, func() { client.Close(); p.Close() }, nil
+	direct.Lookup.Timeout, direct.Lookup.Retries = l.Timeout, l.Retries
+	return direct.Lookup, func() { direct.Close() }, nil
 }

@@ -41,7 +41,7 @@ is active, or no daemon answers. A port that was never used may be down.`,
 			defer stop()
 			return watchStatus(ctx, out, *client, *interval, *asJSON)
 		}
-		status, err := fetchStatus(cmd.Context(), *client)
+		status, err := client.Status(cmd.Context())
 		if *check {
 			return printHealth(out, view.HealthOf(status, err), *asJSON)
 		}
@@ -69,17 +69,11 @@ func printHealth(out io.Writer, h view.Health, asJSON bool) (err error) {
 	return err
 }
 
-func fetchStatus(ctx context.Context, client control.Client) (control.Status, error) {
-	ctx, cancel := promptly(ctx)
-	defer cancel()
-	return client.Status(ctx)
-}
-
 // watchStatus needs a daemon to begin with. On a terminal it then outlasts a restart.
 func watchStatus(ctx context.Context, out io.Writer, client control.Client, interval time.Duration, asJSON bool) error {
 	var before view.Sample
 	for tick := time.Tick(interval); ; {
-		status, err := fetchStatus(ctx, client)
+		status, err := client.Status(ctx)
 		now, terminal := view.Sample{Status: status, Time: time.Now()}, view.TerminalOf(out)
 		live := terminal.Width > 0 && !asJSON
 		absent := errors.Is(err, control.ErrNoDaemon) || errors.Is(err, control.ErrGone)

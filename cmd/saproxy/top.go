@@ -1,27 +1,24 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/capture"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/inspect"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/live"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
-	"github.com/saproxy/saproxy/pcap"
 )
 
 type topFlags struct {
-	source   *liveSource
+	source   *live.Source
 	filter   capture.Filter
 	names    nameFlags
 	json     *bool
@@ -66,46 +63,26 @@ func (f *topFlags) run(cmd *cobra.Command) error {
 	case f.filter.Classes != nil:
 		return usageError(errors.New("top counts SA traffic only, so it takes no --class"))
 	}
-	if f.source.host {
+	if f.source.Host {
 		f.filter.Classes = []capture.Class{capture.SA}
 	}
-	names, err := f.names.load(cmd, func() string { return f.source.firstPort(cmd.Context()) })
+	names, err := f.names.load(cmd, func() string { return f.source.FirstPort(cmd.Context()) })
 	if err != nil {
 		return err
 	}
 	ctx, stop := interruptible(cmd)
 	defer stop()
-	live, err := f.source.open(ctx, cmd.ErrOrStderr(), capture.Options{Filter: f.filter})
+	traffic, err := openLive(ctx, cmd, f.source, capture.Options{Filter: f.filter})
 	if err != nil {
 		return err
 	}
 	counts := inspect.NewLive(time.Now(), names, slices.Equal(f.filter.Sides, []capture.Side{capture.SASide}))
 	ended := make(chan error, 1)
 	go func() {
-		defer live.Close()
-		ended <- follow(live, counts)
+		defer traffic.Close()
+		ended <- traffic.Each(counts.Add)
 	}()
 	return f.show(ctx, cmd, counts, ended)
-}
-
-// follow counts a capture's messages until it ends.
-func follow(live liveCapture, counts *inspect.Live) error {
-	file, feed := io.Pipe()
-	copied := make(chan error, 1)
-	go func() {
-		_, err := live.copyTo(pipeOutput{feed})
-		feed.CloseWithError(err)
-		copied <- err
-	}()
-	trace, err := pcap.NewReader(file)
-	for err == nil {
-		var r *pcap.Record
-		if r, err = trace.Next(); err == nil {
-			counts.Add(r)
-		}
-	}
-	file.CloseWithError(capture.ErrOutputGone)
-	return cmp.Or(<-copied, errors.New("the daemon has ended"))
 }
 
 func (f *topFlags) show(ctx context.Context, cmd *cobra.Command, counts *inspect.Live, ended <-chan error) error {
@@ -113,7 +90,7 @@ func (f *topFlags) show(ctx context.Context, cmd *cobra.Command, counts *inspect
 	var quit <-chan struct{}
 	if !*f.json && view.TerminalOf(out).Width > 0 {
 		var restore func()
-		quit, restore = quitKey(cmd.InOrStdin())
+		quit, restore = view.QuitKey(cmd.InOrStdin())
 		defer restore()
 	}
 	tick := time.Tick(f.interval)
@@ -144,7 +121,7 @@ func (f *topFlags) print(out io.Writer, counts *inspect.Live) error {
 	}
 	frame := counts.Frame(time.Now(), cmp.Or(f.top, terminal.Height, 10))
 	if frame.Queries.Total == 0 {
-		frame.Hint = f.source.whyNothing()
+		frame.Hint = f.source.WhyNothing()
 	}
 	text := frame.Text(f.source.String(), terminal)
 	if terminal.Width > 0 {
@@ -154,36 +131,4 @@ func (f *topFlags) print(out io.Writer, counts *inspect.Live) error {
 	}
 	_, err := io.WriteString(out, text)
 	return err
-}
-
-// quitKey makes a terminal pass keys on at once and unseen, until restore is called. The
-// channel is closed when q is pressed. Ctrl-C stays a signal.
-func quitKey(stdin io.Reader) (quit <-chan struct{}, restore func()) {
-	file, ok := stdin.(*os.File)
-	if !ok {
-		return nil, func() {}
-	}
-	fd := int(file.Fd())
-	before, err := unix.IoctlGetTermios(fd, unix.TCGETS)
-	if err != nil {
-		return nil, func() {}
-	}
-	keys := *before
-	keys.Lflag &^= unix.ICANON | unix.ECHO
-	keys.Cc[unix.VMIN], keys.Cc[unix.VTIME] = 1, 0
-	unix.IoctlSetTermios(fd, unix.TCSETS, &keys) // if it fails, q takes a Return
-	pressed := make(chan struct{})
-	go func() {
-		for typed := bufio.NewReader(file); ; {
-			key, err := typed.ReadByte()
-			if err != nil {
-				return
-			}
-			if key == 'q' {
-				close(pressed)
-				return
-			}
-		}
-	}()
-	return pressed, func() { unix.IoctlSetTermios(fd, unix.TCSETS, before) }
 }

@@ -1,93 +1,40 @@
 package main
 
 import (
+	"context"
 	"encoding"
 	"errors"
-	"fmt"
-	"io"
-	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/capture"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/inspect"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/live"
 	"github.com/saproxy/saproxy/mad"
-	"github.com/saproxy/saproxy/pcap"
 )
 
-// trace is a capture file that a command reads.
-type trace struct {
-	*pcap.Reader
-	name string
-	file io.ReadCloser
-	// beforeRead, if set, runs before each read, which on a pipe may wait.
-	beforeRead func()
+// input is the capture at path, or for "-" the command's standard input.
+func input(cmd *cobra.Command, path string) inspect.Input {
+	return inspect.Input{Path: path, Stdin: cmd.InOrStdin()}
 }
 
-// openTrace opens a file, or for "-" the standard input.
-func openTrace(cmd *cobra.Command, path string) (t *trace, err error) {
-	t = &trace{name: "standard input", file: io.NopCloser(cmd.InOrStdin())}
-	if path != "-" {
-		if t.file, err = os.Open(path); err != nil {
-			return nil, err
-		}
-		t.name = path
-	}
-	if t.Reader, err = pcap.NewReader(t); err != nil {
-		t.file.Close()
-		return nil, fmt.Errorf("%s: %w", t.name, err)
-	}
-	return t, nil
+// liveFlags adds the flags that choose where capture and top get traffic from.
+func liveFlags(cmd *cobra.Command) *live.Source {
+	s := &live.Source{Daemon: controlFlag(cmd)}
+	cmd.Flags().StringVar(&s.Ports.Port, "port", "", "only this `PORT`")
+	cmd.Flags().BoolVar(&s.Host, "host", false, "all the SA traffic of this host, with no daemon; takes root")
+	cmd.MarkFlagsMutuallyExclusive("host", "control")
+	return s
 }
 
-// readAhead goes through a file once, if --dlid or names need what only later answers tell.
-func readAhead(cmd *cobra.Command, path string, filter *capture.Filter, names inspect.Names) {
-	if len(filter.DLIDs) == 0 && names.Directory == nil || !rereadable(path) {
-		return
+// openLive begins a capture.
+func openLive(ctx context.Context, cmd *cobra.Command, s *live.Source, o capture.Options) (live.Capture, error) {
+	if sides := o.Filter.Sides; s.Host && len(sides) > 0 && !slices.Contains(sides, capture.ClientSide) {
+		return live.Capture{}, usageError(errors.New("--side sa is the daemon's: with --host, all queries count as clients'"))
 	}
-	t, err := openTrace(cmd, path)
-	if err != nil {
-		return // the second pass reports whatever is wrong with the file
-	}
-	defer t.file.Close()
-	for r, err := t.Next(); err == nil; r, err = t.Next() {
-		filter.Match(r)
-		names.Learn(r)
-	}
-}
-
-// rereadable is false for a pipe.
-func rereadable(path string) bool {
-	info, err := os.Stat(path)
-	return path != "-" && (err != nil || info.Mode().IsRegular())
-}
-
-func (t *trace) Read(p []byte) (int, error) {
-	if t.beforeRead != nil {
-		t.beforeRead()
-	}
-	return t.file.Read(p)
-}
-
-// warnings tells what was wrong with the file, given the error that ended it.
-func (t *trace) warnings(end error) []string {
-	list := inspect.Warnings(t.Stats())
-	if errors.Is(end, pcap.ErrCut) {
-		list = append(list, end.Error()+"; all before that was read")
-	}
-	return list
-}
-
-// finish prints the warnings, and returns the error that ended the file, unless it is one of them.
-func (t *trace) finish(cmd *cobra.Command, end error) error {
-	for _, w := range t.warnings(end) {
-		fmt.Fprintf(cmd.ErrOrStderr(), "saproxy: warning: %s: %s\n", t.name, w)
-	}
-	if end == nil || end == io.EOF || errors.Is(end, pcap.ErrCut) {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", t.name, end)
+	return s.Open(ctx, cmd.ErrOrStderr(), o)
 }
 
 // filterFlags adds the flags that select queries, with a prefix before each name.

@@ -1,15 +1,13 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/inspect"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/names"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
-	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/reach"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
@@ -50,27 +48,10 @@ func (f *nameFlags) load(cmd *cobra.Command, ownPort func() string) (inspect.Nam
 
 // addNodes takes one query, for the table of all nodes.
 func addNodes(cmd *cobra.Command, directory *names.Directory, spec string) error {
-	p, _, err := ports.OpenActive(spec)
+	direct, err := reach.SA(spec, sa.DefaultConfig())
 	if err != nil {
 		return err
 	}
-	defer p.Close()
-	client, err := sa.New(p, sa.DefaultConfig())
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	table, err := client.Do(cmd.Context(), mad.NewRequest(mad.GetTable, mad.AttrNodeRecord, 0, nil))
-	if err != nil && !errors.Is(err, sa.ErrCut) {
-		return err
-	}
-	if table.Status() != mad.StatusOK {
-		return fmt.Errorf("the SA refuses its table of nodes: %v", table.Status())
-	}
-	for record := range table.Records() {
-		if node, err := mad.ParseNodeRecord(record); err == nil {
-			directory.Add(node)
-		}
-	}
-	return nil
+	defer direct.Close()
+	return directory.Learn(cmd.Context(), direct.Lookup, sa.Target{})
 }

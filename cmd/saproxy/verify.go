@@ -44,7 +44,7 @@ Exit status: 0 the SA agrees, 1 something differed or could not be checked, 2 ba
 		if err != nil {
 			return err
 		}
-		status, err := fetchStatus(ctx, *peers.daemon)
+		status, err := peers.daemon.Status(ctx)
 		if err != nil {
 			return err
 		}

@@ -10,7 +10,6 @@ import (
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
-	"github.com/saproxy/saproxy/proxy/sa"
 )
 
 // The daemon's calls.
@@ -161,18 +160,15 @@ type Answer struct {
 }
 
 // Status returns the state of the daemon.
-func (c Client) Status(ctx context.Context) (Status, error) { return StatusCall.Do(ctx, c, None{}) }
+func (c Client) Status(ctx context.Context) (Status, error) {
+	ctx, cancel := Promptly(ctx)
+	defer cancel()
+	return StatusCall.Do(ctx, c, None{})
+}
 
 // Ask is Engine.AskFrom in the daemon. Its errors match those of packages sa and proxy.
 func (c Client) Ask(ctx context.Context, port string, source proxy.Source, req mad.Message) (mad.Message, error) {
 	return c.ask(ctx, Ask{Port: port, Source: source, Request: req})
-}
-
-// Doer returns the way to the SA through the engine of a port.
-func (c Client) Doer(port string) sa.Doer {
-	return sa.DoerFunc(func(ctx context.Context, req mad.Message) (mad.Message, error) {
-		return c.Ask(ctx, port, proxy.FromAny, req)
-	})
 }
 
 // AskAs is Engine.Ask in the daemon: the rules and the counts take it for client's query.

@@ -169,3 +169,11 @@ func (c Call[Req, Item]) Do(ctx context.Context, client Client, req Req) (item I
 	}
 	return item, err
 }
+
+// callTimeout is how long a call that never waits for the SA may take.
+const callTimeout = 10 * time.Second
+
+// Promptly keeps a stopped or hung daemon from hanging its caller too.
+func Promptly(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, callTimeout, fmt.Errorf("the daemon did not answer within %v: see whether it is stopped or hung", callTimeout))
+}

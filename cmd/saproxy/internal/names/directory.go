@@ -2,10 +2,13 @@ package names
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/sa"
 )
 
 // maxPorts is more than a subnet has LIDs. A directory learns no ports beyond it.
@@ -37,6 +40,18 @@ func (d *Directory) Add(n mad.NodeRecord) {
 		d.ports[n.PortGUID] = knownPort{n.NodeGUID, n.Description}
 		d.AddLID(n.LID, n.PortGUID)
 	}
+}
+
+// Learn asks the SA for the target's ports, and adds those that it gives: of a cut table, some.
+func (d *Directory) Learn(ctx context.Context, l sa.Lookup, t sa.Target) error {
+	nodes, err := l.Nodes(ctx, t)
+	for _, node := range nodes {
+		d.Add(node)
+	}
+	if errors.Is(err, sa.ErrCut) || errors.Is(err, sa.ErrNotFound) {
+		return nil
+	}
+	return err
 }
 
 // AddLID learns which port has a LID, as a PathRecord tells.

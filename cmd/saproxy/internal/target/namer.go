@@ -82,9 +82,5 @@ func (f *fabric) learn(ctx context.Context, t sa.Target) {
 		return
 	}
 	f.asked[t.String()] = true
-	nodes, err := f.lookup.Nodes(ctx, t)
-	f.silent = errors.Is(err, sa.ErrTimeout)
-	for _, node := range nodes {
-		f.directory.Add(node)
-	}
+	f.silent = errors.Is(f.directory.Learn(ctx, f.lookup, t), sa.ErrTimeout)
 }

@@ -1,4 +1,4 @@
-package main
+package units
 
 import (
 	"regexp"
@@ -55,11 +55,11 @@ func FuzzTargetText(f *testing.F) {
 		units := unitWith(mad.IOControllerProfile{IOClass: mad.IOClassSRP, ID: text}, text)
 		units[0].Problem = "some"
 		var lines, table strings.Builder
-		shown := unitProblems(units).Error()
+		shown := Problems(units).Error()
 		if err := printSRPTargets(&lines, units, 0); err != nil {
 			shown += err.Error()
 		}
-		if err := printUnits(&table, units); err != nil {
+		if err := Print(&table, units); err != nil {
 			t.Fatal(err)
 		}
 		shown += strings.Replace(table.String(), "\n", "", 2)

@@ -1,10 +1,11 @@
-package main
+package units
 
 import (
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -34,7 +35,11 @@ func immediateDataSize(parameters fs.FS) uint32 {
 	return uint32(size)
 }
 
-// printSRPTargets prints a line for ib_srp's add_target for each SRP service.
+// PrintSRPTargets prints a line for ib_srp's add_target for each SRP service.
+func PrintSRPTargets(out io.Writer, units []sa.IOUnit) error {
+	return printSRPTargets(out, units, immediateDataSize(os.DirFS(srpParameters)))
+}
+
 func printSRPTargets(out io.Writer, units []sa.IOUnit, immediateData uint32) error {
 	var lines strings.Builder
 	var errs []error
