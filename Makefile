@@ -4,7 +4,7 @@ FUZZTIME ?= 30s
 .PHONY: build test lint test-kernel guest-1 guest-2 fuzz dist dist-check compat clean
 
 build:
-	CGO_ENABLED=0 $(GO) build -trimpath -o bin/saproxy ./cmd/saproxy
+	CGO_ENABLED=0 $(GO) build -trimpath -ldflags "-X main.version=$${VERSION:-$$(docs/deploy/package/version)}" -o bin/saproxy ./cmd/saproxy
 
 test:
 	$(GO) test ./...

@@ -1,15 +1,15 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"runtime"
-	"runtime/debug"
 
 	"github.com/spf13/cobra"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/build"
 )
 
-// version is set by release builds, with -ldflags "-X main.version=...".
+// version is set by make, with -ldflags "-X main.version=...".
 var version string
 
 type versionInfo struct {
@@ -19,11 +19,7 @@ type versionInfo struct {
 }
 
 func buildVersion() versionInfo {
-	var module string
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "(devel)" {
-		module = info.Main.Version
-	}
-	return versionInfo{cmp.Or(version, module, "devel"), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+	return versionInfo{build.Version(version), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
 }
 
 func newVersionCommand() *cobra.Command {
