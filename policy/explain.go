@@ -39,8 +39,10 @@ func (r *Rules) Explain(q Query) []Step {
 }
 
 func (c *condition) explain(q *Query) string {
-	got, wanted := q.Port, strings.Join(c.ports, " or ")
-	if c.field != fieldPort {
+	got, wanted := q.Port, strings.Join(c.names, " or ")
+	if c.field == fieldHost {
+		got = c.host
+	} else if c.field != fieldPort {
 		v, ok := c.field.read(q)
 		if !ok {
 			return fmt.Sprintf("the query has no %v", c.field)

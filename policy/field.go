@@ -14,6 +14,7 @@ type field uint8
 const (
 	fieldClient field = iota
 	fieldPort
+	fieldHost
 	fieldAttr
 	fieldMethod
 	fieldPKey
@@ -27,11 +28,11 @@ const (
 )
 
 // fieldNames are the keys of a rule's match in the configuration file.
-var fieldNames = []string{"client", "port", "attribute", "method", "pkey", "service_id", "qos_class", "tclass", "sgid", "dgid", "dguid"}
+var fieldNames = []string{"client", "port", "host", "attribute", "method", "pkey", "service_id", "qos_class", "tclass", "sgid", "dgid", "dguid"}
 
 func (f field) String() string { return name(fieldNames, f) }
 
-// A value is wide enough for any field but the port.
+// A value is wide enough for any field but the port and the host.
 type value struct{ high, low uint64 }
 
 func (v value) less(w value) bool { return v.high < w.high || v.high == w.high && v.low < w.low }

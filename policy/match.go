@@ -21,6 +21,7 @@ import (
 type Match struct {
 	Clients []Client
 	Ports   []string // "mlx5_0:1", or "mlx5_0" for all its ports
+	Hosts   []string `json:",omitempty"` // globs, as in "gpu0*"; see Rules.OnHost
 	Attrs   []mad.Attr
 	Methods []mad.Method
 
@@ -40,12 +41,19 @@ type Range[T ~uint8 | ~uint16 | ~uint64] struct{ First, Last T }
 type condition struct {
 	field field
 	spans []span   // in order, and none overlaps the next
-	ports []string // instead of spans, for fieldPort; in order
+	names []string // instead of spans, for fieldPort and fieldHost; in order
+
+	// For fieldHost: the host that the rules are on, and whether the names include it.
+	host   string
+	onHost bool
 }
 
 func (c *condition) holds(q *Query) bool {
-	if c.field == fieldPort {
+	switch c.field {
+	case fieldPort:
 		return c.hasPort(q.Port)
+	case fieldHost:
+		return c.onHost
 	}
 	v, ok := c.field.read(q)
 	return ok && c.has(v)
@@ -63,10 +71,18 @@ func (c *condition) has(v value) bool {
 	return len(spans) == 1 && !v.less(spans[0].first) && !spans[0].last.less(v)
 }
 
+// hasName reports whether c includes all that a name of another condition on its field does.
+func (c *condition) hasName(name string) bool {
+	if c.field == fieldHost {
+		return includesHosts(c.names, name)
+	}
+	return c.hasPort(name)
+}
+
 func (c *condition) hasPort(name string) bool {
 	device, _, _ := strings.Cut(name, ":")
-	_, whole := slices.BinarySearchFunc(c.ports, name, compareFold)
-	_, byDevice := slices.BinarySearchFunc(c.ports, device, compareFold)
+	_, whole := slices.BinarySearchFunc(c.names, name, compareFold)
+	_, byDevice := slices.BinarySearchFunc(c.names, device, compareFold)
 	return whole || byDevice
 }
 
@@ -82,7 +98,7 @@ func compareFold(a, b string) int {
 
 // sort puts c's values in order, and joins spans that overlap.
 func (c *condition) sort() {
-	slices.SortFunc(c.ports, compareFold)
+	slices.SortFunc(c.names, compareFold)
 	slices.SortFunc(c.spans, func(a, b span) int {
 		return cmp.Or(cmp.Compare(a.first.high, b.first.high), cmp.Compare(a.first.low, b.first.low))
 	})
@@ -102,6 +118,11 @@ func (m *Match) conditions() ([]condition, error) {
 	if slices.Contains(m.Ports, "") {
 		return nil, errors.New("a port's name is empty")
 	}
+	for _, glob := range m.Hosts {
+		if err := checkGlob(glob); err != nil {
+			return nil, err
+		}
+	}
 	for _, p := range slices.Concat(m.SGIDs, m.DGIDs) {
 		if !p.IsValid() || !p.Addr().Is6() {
 			return nil, fmt.Errorf("%v is not a GID prefix", p)
@@ -109,7 +130,8 @@ func (m *Match) conditions() ([]condition, error) {
 	}
 	all := []condition{
 		spansOf(fieldClient, m.Clients, single),
-		{field: fieldPort, ports: slices.Clone(m.Ports)},
+		{field: fieldPort, names: slices.Clone(m.Ports)},
+		{field: fieldHost, names: slices.Clone(m.Hosts)},
 		spansOf(fieldAttr, m.Attrs, single),
 		spansOf(fieldMethod, m.Methods, single),
 		spansOf(fieldPKey, m.PKeys, func(p mad.PKey) span { return single(p.Partition()) }),
@@ -131,7 +153,7 @@ func (m *Match) conditions() ([]condition, error) {
 		}
 		all[i].sort()
 	}
-	return slices.DeleteFunc(all, func(c condition) bool { return len(c.spans)+len(c.ports) == 0 }), nil
+	return slices.DeleteFunc(all, func(c condition) bool { return len(c.spans)+len(c.names) == 0 }), nil
 }
 
 func spansOf[T any](f field, values []T, toSpan func(T) span) condition {

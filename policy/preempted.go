@@ -36,7 +36,7 @@ func (r *compiled) setsSL() bool { return r.decision.QoS != nil && r.decision.Qo
 func (r *compiled) size() int {
 	n := 1
 	for _, c := range r.conditions {
-		n += len(c.spans) + len(c.ports)
+		n += len(c.spans) + len(c.names)
 	}
 	return n
 }
@@ -70,7 +70,7 @@ func (r *compiled) takesPathsOf(client Client) bool {
 // starts within the other.
 func (c *condition) overlaps(other *condition) bool {
 	startsIn := func(a, b *condition) bool {
-		return slices.ContainsFunc(a.spans, func(s span) bool { return b.has(s.first) }) || slices.ContainsFunc(a.ports, b.hasPort)
+		return slices.ContainsFunc(a.spans, func(s span) bool { return b.has(s.first) }) || slices.ContainsFunc(a.names, b.hasName)
 	}
 	return startsIn(c, other) || startsIn(other, c)
 }

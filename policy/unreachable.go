@@ -104,7 +104,7 @@ func (r *compiled) from(client Client) (queries []condition, impossible string) 
 		if slices.Contains(neverSent[client], c.field) {
 			return nil, fmt.Sprintf("%v never sends a %v", client, c.field)
 		}
-		if c.field == fieldPort || c.field >= fieldPKey {
+		if c.field == fieldPort || c.field == fieldHost || c.field >= fieldPKey {
 			queries = append(queries, c)
 		}
 	}
@@ -165,8 +165,8 @@ func (p *proof) split(conditions []condition, candidates []int) bool {
 		previous = left
 		return done || p.split(conditions[1:], left)
 	}
-	for _, port := range c.ports {
-		if !try(func(theirs *condition) bool { return theirs.hasPort(port) }) {
+	for _, name := range c.names {
+		if !try(func(theirs *condition) bool { return theirs.hasName(name) }) {
 			return false
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/daemon"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 )
 
@@ -66,10 +67,14 @@ func newPolicyCheckCommand() *cobra.Command {
 Warn of what is valid but probably a slip, and print the digest that status will show.
 It needs no daemon and no port.
 
+With --files, also open the key files and look up the group that it names, as the daemon
+does when it starts. Use that on the node, to validate a file before it is put in place.
+
 Exit status: 0 fine or only warnings, 1 the file loads but a rule can never match, 2 it does not load.`,
 		Example: "  saproxy policy check /etc/saproxy/saproxy.toml",
 	}
 	pickFile, asJSON := policyFile(cmd), jsonFlag(cmd)
+	withFiles := cmd.Flags().Bool("files", false, "also open the files that the configuration names")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		file, err := pickFile(args)
 		if err != nil {
@@ -77,7 +82,11 @@ Exit status: 0 fine or only warnings, 1 the file loads but a rule can never matc
 		}
 		out := cmd.OutOrStdout()
 		report := policyReport{File: file, Errors: []config.Problem{}, Unreachable: []config.Problem{}, Warnings: []config.Problem{}}
-		cfg, err := config.Load(file)
+		load := config.Load
+		if *withFiles {
+			load = daemon.LoadAndCheck
+		}
+		cfg, err := load(file)
 		if bad, ok := errors.AsType[*config.Error](err); ok && *asJSON {
 			report.Errors = bad.Problems
 			return errors.Join(printJSON(out, report), exitStatus(2))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"text/tabwriter"
 
@@ -51,6 +52,7 @@ Without --class, it needs no daemon and no port.`,
 	method, attr := mad.Get, mad.AttrPathRecord
 	cmd.Flags().TextVar(&q.Client, "client", q.Client, "the `CLIENT` that asks: ipoib, rdma_cm, srp, mad or api")
 	cmd.Flags().StringVar(&q.Port, "port", "", "the `PORT` that it asks on, as in mlx5_0:1")
+	host := cmd.Flags().String("host", "", "the `NAME` of the host that it asks on (default this one)")
 	cmd.Flags().TextVar(&method, "method", method, "the `METHOD`, by name or number")
 	cmd.Flags().TextVar(&attr, "attribute", attr, "the `ATTRIBUTE`, by name or number")
 	var fields pathFlags
@@ -73,10 +75,12 @@ Without --class, it needs no daemon and no port.`,
 		if q.Request, err = describedRequest(method, attr, fields); err != nil {
 			return usageError(err)
 		}
-		treatment := proxy.Explain(cfg.Rules, q)
+		thisHost, _ := os.Hostname()
+		rules := cfg.Rules.OnHost(cmp.Or(*host, thisHost))
+		treatment := proxy.Explain(rules, q)
 		d := treatment.Decision
 		e := explanation{Steps: []explainedStep{}, Rule: d.Rule, Action: d.Action, TTL: d.TTL.Seconds(), Held: treatment.Held, Remark: treatment.Remark, Spread: d.Spread}
-		for _, s := range cfg.Rules.Explain(q) {
+		for _, s := range rules.Explain(q) {
 			e.Steps = append(e.Steps, explainedStep{s, cfg.RuleLines[s.Index]})
 		}
 		if qos := d.QoS; qos != nil {

@@ -31,10 +31,13 @@ func checkCommands(t *testing.T, cases []commandCase) {
 func TestPolicyCommands(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{
-		"good": "[[rule]]\nname='qos'\nmatch.service_id='0x10-0x20'\nequivalent='service_id'\nsl=0\nttl='1m'\n[[rule]]\nmatch.client='srp'\naction='deny'",
-		"dead": "[[rule]]\nname='all'\n\n[[rule]]\nname='late'\nmatch.client='api'",
-		"slip": "[[rule]]\nmatch.port = 988",
-		"bad":  "[cache]\nttl = 30\nsize = 1",
+		"good":   "[[rule]]\nname='qos'\nmatch.service_id='0x10-0x20'\nequivalent='service_id'\nsl=0\nttl='1m'\n[[rule]]\nmatch.client='srp'\naction='deny'",
+		"dead":   "[[rule]]\nname='all'\n\n[[rule]]\nname='late'\nmatch.client='api'",
+		"canary": "[[rule]]\nmatch.host = 'gpu0*'\naction = 'deny'",
+		"keys":   "[master]\npublic_key = ['a.pub', 'b.pub']",
+		"group":  "\naccess.group = 'no-such-group'",
+		"slip":   "[[rule]]\nmatch.port = 988",
+		"bad":    "[cache]\nttl = 30\nsize = 1",
 	} {
 		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
@@ -58,6 +61,15 @@ func TestPolicyCommands(t *testing.T) {
 		{"policy explain good --attribute ClassPortInfo", 0, []string{"never stored"}},
 		{"policy explain good --client ipoib", 0, []string{"refresh: ", "names the client ipoib"}},
 		{"policy check slip", 0, []string{"slip: line 2: warning: ", "slip: ok, 1 rule, digest "}},
+		{"policy explain canary --host gpu07", 0, []string{"host gpu07 is in gpu0*", "deny: "}},
+		{"policy explain canary --host gpu17", 0, []string{"host is gpu17, not gpu0*", "no rule matches"}},
+		{"keygen a", 0, nil},
+		{"policy check keys", 0, []string{"keys: ok"}},
+		{"policy check --files keys", 2, []string{"keys: line 2: master.public_key: there is no public key at b.pub"}},
+		{"policy check --files keys --json", 2, []string{`"line": 2`, "b.pub"}},
+		{"keygen b", 0, nil},
+		{"policy check --files keys", 0, []string{"keys: ok"}},
+		{"policy check --files group", 2, []string{"group: line 2: access.group: "}},
 		{"policy explain bad", 2, []string{"line 2"}},
 	})
 }

@@ -49,9 +49,9 @@ const (
 
 // Master says whose word on the fabric the node takes.
 type Master struct {
-	PublicKey string                // a file; empty means no master
-	Addresses []proxy.MasterAddress // none means the SM's port
-	TTL       time.Duration
+	PublicKeys KeyFiles              // none means no master
+	Addresses  []proxy.MasterAddress // none means the SM's port
+	TTL        time.Duration
 }
 
 // Log configures the daemon's log.
@@ -86,6 +86,31 @@ func Load(path string) (Config, error) {
 		return Config{}, err
 	}
 	return Parse(path, text)
+}
+
+// LoadChecked is Load with a further check of some keys, such as "access.group", whose
+// failures are reported at those keys' lines.
+func LoadChecked(file string, checks map[string]func(*Config) error) (Config, error) {
+	text, err := ReadFile(file)
+	if err != nil {
+		return Config{}, err
+	}
+	c, err := Parse(file, text)
+	if err != nil {
+		return Config{}, err
+	}
+	var d decoder
+	_, d.lines, _ = scan(decodeText(text))
+	for key, check := range checks {
+		if err := check(&c); err != nil {
+			section, name, _ := strings.Cut(key, ".")
+			d.reportf(path("").key(section).key(name), "%s: %v", key, err)
+		}
+	}
+	if len(d.problems) > 0 {
+		return Config{}, &Error{File: file, Problems: byLine(d.problems)}
+	}
+	return c, nil
 }
 
 // ReadFile returns the text of a configuration or of rules, unless it is too long to be one.

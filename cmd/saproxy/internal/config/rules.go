@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"time"
 
@@ -67,6 +68,7 @@ func (d *decoder) rule(n node) (r policy.Rule) {
 		"match": d.table(keys{
 			"client":     many(d, &m.Clients, unmarshal[policy.Client]),
 			"port":       d.suspect(many(d, &m.Ports, parseText), portSlip),
+			"host":       d.suspect(many(d, &m.Hosts, parseText), hostSlip),
 			"attribute":  many(d, &m.Attrs, mad.ParseAttr),
 			"method":     many(d, &m.Methods, mad.ParseMethod),
 			"pkey":       d.suspect(many(d, &m.PKeys, upTo[mad.PKey](math.MaxUint16)), pkeySlip),
@@ -101,4 +103,14 @@ func (d *decoder) rule(n node) (r policy.Rule) {
 		}
 	}
 	return r
+}
+
+// hostList matches what Slurm and clush would read as several hosts, and a glob does not.
+var hostList = regexp.MustCompile(`\[[^]]*[0-9]{2}[^]]*\]|[, ]`)
+
+func hostSlip(text string) string {
+	if !hostList.MatchString(text) {
+		return ""
+	}
+	return fmt.Sprintf(`%q is read as one glob, in which [...] stands for one character: write a list, as in ["gpu0[1-9]", "gpu1[0-6]"]`, text)
 }

@@ -39,7 +39,7 @@ func (c *Config) settings() []setting {
 		single("notices.subscribe_all", &e.Notices.SubscribeAll, parseBool),
 		single("notices.link_changes", &e.Notices.LinkChanges, parseBool),
 
-		single("master.public_key", &c.Master.PublicKey, parseText).reloadable(),
+		keyFiles("master.public_key", &c.Master.PublicKeys).reloadable(),
 		list("master.address", &c.Master.Addresses, parseMasterAddress).reloadable(),
 		single("master.ttl", &c.Master.TTL, duration(time.Second, year)).reloadable(),
 

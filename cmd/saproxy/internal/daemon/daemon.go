@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -66,9 +67,10 @@ type machine struct {
 	open func(spec string) (port.Port, error)
 	// smService names an SM service that is enabled on this host, if there is one.
 	smService func() string
+	hostname  func() (string, error)
 }
 
-var thisMachine = machine{list: ports.List, open: ports.Open, smService: host.Local.SMService}
+var thisMachine = machine{list: ports.List, open: ports.Open, smService: host.Local.SMService, hostname: os.Hostname}
 
 type daemon struct {
 	opts       Options
@@ -79,6 +81,7 @@ type daemon struct {
 	control    *control.Server
 	extensions []extension
 	portFailed chan struct{}
+	hostName   atomic.Pointer[string]
 
 	// changing is held while engines come and go, or are reloaded or attached to. That
 	// may wait for the SA, so readers take only mu. Writers take both, changing first.
@@ -106,6 +109,8 @@ func Run(ctx context.Context, opts Options, cfg config.Config) error {
 
 func start(opts Options, cfg config.Config, m machine) (*daemon, error) {
 	d := &daemon{opts: opts, cfg: cfg, latest: cfg, digest: cfg.Digest(), slRules: cfg.SettingSL(), machine: m, log: opts.Log, started: time.Now(), portFailed: make(chan struct{}, 1)}
+	d.readHostName()
+	d.latest.Engine.Policy = d.policyOf(cfg.RuleSet)
 	group, err := lookupGroup(cfg)
 	if err != nil {
 		return nil, err

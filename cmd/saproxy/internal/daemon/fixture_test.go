@@ -29,6 +29,7 @@ type fixture struct {
 	client control.Client
 	file   string
 	sm     string
+	name   atomic.Pointer[string] // the host's
 	stop   func()
 
 	plugs   sync.Mutex
@@ -79,6 +80,7 @@ func newFixture(t *testing.T, devices ...string) *fixture {
 	for node, name := range devices {
 		f.plug(name, &device{node: node})
 	}
+	f.name.Store(new("node"))
 	f.configure("")
 	return f
 }
@@ -129,7 +131,7 @@ func (f *fixture) tryStart(opts Options) error {
 	if err != nil {
 		f.t.Fatal(err)
 	}
-	d, err := start(opts, cfg, machine{f.listDevices, f.openDevice, func() string { return f.sm }})
+	d, err := start(opts, cfg, machine{f.listDevices, f.openDevice, func() string { return f.sm }, func() (string, error) { return *f.name.Load(), nil }})
 	if err != nil {
 		return err
 	}

@@ -1,27 +1,25 @@
 package daemon
 
 import (
-	"os"
 	"strings"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/keyfile"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
 )
 
-// masterConfig reads the key that m names, and returns what the engines need to follow
+// masterConfig reads the keys that m names, and returns what the engines need to follow
 // that master: nil if there is none.
 func (d *daemon) masterConfig(m config.Master) (*proxy.MasterConfig, error) {
-	if m.PublicKey == "" {
+	if len(m.PublicKeys) == 0 {
 		return nil, nil
 	}
-	key, err := keyfile.ReadPublic(m.PublicKey)
+	keys, err := m.PublicKeys.Read()
 	if err != nil {
 		return nil, control.Errorf(control.Invalid, "master.public_key: %v", err)
 	}
-	return &proxy.MasterConfig{PublicKey: key, Addresses: m.Addresses, TTL: m.TTL, ParseRules: d.parseMasterRules, Describe: d.describe}, nil
+	return &proxy.MasterConfig{PublicKey: keys[0], Addresses: m.Addresses, TTL: m.TTL, ParseRules: d.parseMasterRules, Describe: d.describe}, nil
 }
 
 func (d *daemon) parseMasterRules(text string) (policy.Policy, error) {
@@ -32,7 +30,7 @@ func (d *daemon) parseMasterRules(text string) (policy.Policy, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.masterSLRules = set.SettingSL()
-	return set.Rules, nil
+	return d.policyOf(set), nil
 }
 
 // describe returns this node's line in "fleet status". The engine that asks adds its own
@@ -47,8 +45,7 @@ func (d *daemon) describe() proxy.NodeReport {
 		status.Ports = append(status.Ports, p)
 	}
 	d.addOwnStatus(&status)
-	host, _ := os.Hostname()
-	host, _, _ = strings.Cut(host, ".")
+	host, _, _ := strings.Cut(*d.hostName.Load(), ".")
 	report := proxy.NodeReport{Name: host, Version: d.opts.Version, Degraded: status.Degraded}
 	for _, p := range status.Ports {
 		for _, problem := range p.Degraded {

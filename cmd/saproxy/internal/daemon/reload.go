@@ -36,6 +36,14 @@ func (s Source) Load() (config.Config, error) {
 	return config.Default(), nil
 }
 
+// LoadAndCheck is config.Load that also opens all that the file names, as a starting daemon does.
+func LoadAndCheck(path string) (config.Config, error) {
+	return config.LoadChecked(path, map[string]func(*config.Config) error{
+		"access.group":      func(c *config.Config) error { _, err := control.LookupGroup(c.Group); return err },
+		"master.public_key": func(c *config.Config) error { _, err := c.Master.PublicKeys.Read(); return err },
+	})
+}
+
 func lookupGroup(cfg config.Config) (control.Group, error) {
 	group, err := control.LookupGroup(cfg.Group)
 	if err != nil {
@@ -78,6 +86,8 @@ func (d *daemon) reload() (control.Reloaded, error) {
 	}
 
 	cfg, restart := d.cfg.Reload(cfg)
+	d.readHostName()
+	cfg.Engine.Policy = d.policyOf(cfg.RuleSet)
 	d.latest = cfg
 	digest := cfg.Digest()
 	d.mu.Lock()

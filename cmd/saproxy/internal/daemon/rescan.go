@@ -70,10 +70,12 @@ func (d *daemon) supervise(ctx context.Context) {
 	}
 }
 
-// rescan closes the ports that have failed, and opens those that are new or back.
+// rescan closes the ports that have failed, and opens those that are new or back. It also
+// follows the host's name.
 func (d *daemon) rescan() {
 	d.changing.Lock()
 	defer d.changing.Unlock()
+	d.readHostName()
 	for _, s := range slices.Clone(d.slots) {
 		if s.engine != nil {
 			_, err := s.port.Info()

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
@@ -35,14 +36,22 @@ func (e *examination) checkMasterKey(configFile string) (*proxy.MasterConfig, []
 		return nil, []Finding{c.warn("not checked: "+err.Error(), "run 'saproxy doctor' as root, and name the file with --config")}
 	case err != nil:
 		return nil, []Finding{c.warn("not checked: "+err.Error(), "mend the file, and see 'saproxy policy check'")}
-	case cfg.Master.PublicKey == "":
+	case len(cfg.Master.PublicKeys) == 0:
 		return nil, nil
 	}
-	key, err := keyfile.ReadPublic(cfg.Master.PublicKey)
+	keys, err := cfg.Master.PublicKeys.Read()
 	if err != nil {
 		return nil, []Finding{c.fail(err.Error(), "copy the .pub file that 'saproxy keygen' wrote beside the master's key")}
 	}
-	return &proxy.MasterConfig{PublicKey: key, Addresses: cfg.Master.Addresses}, []Finding{c.ok("%s holds a public key", cfg.Master.PublicKey)}
+	holder, held := cfg.Master.PublicKeys[0], "a public key"
+	if len(keys) > 1 {
+		holder, held = "master.public_key", fmt.Sprint(len(keys), " public keys")
+	}
+	var names []string
+	for _, key := range keys {
+		names = append(names, keyfile.Fingerprint(key))
+	}
+	return &proxy.MasterConfig{PublicKey: keys[0], Addresses: cfg.Master.Addresses}, []Finding{c.ok("%s holds %s: %s", holder, held, strings.Join(names, ", "))}
 }
 
 // configInForce returns the daemon's file, or else the one that a daemon would read.

@@ -42,7 +42,7 @@ func newLed(t *testing.T, s scenario, hosts int) *led {
 	cfg := proxy.DefaultConfig()
 	cfg.Cache.TTL, cfg.Cache.UnsubscribedTTL, cfg.Cache.NegativeTTL, cfg.Notices.Heartbeat = time.Hour, time.Hour, time.Hour, time.Hour
 	cfg.Master = &proxy.MasterConfig{
-		PublicKey: must(keyfile.ReadPublic(m.Key + ".pub"))(t), Addresses: []proxy.MasterAddress{{GID: masterHost.GID()}},
+		PublicKey: must(keyfile.ReadPublic(m.Key + ".pub"))(t)[0], Addresses: []proxy.MasterAddress{{GID: masterHost.GID()}},
 	}
 	return &led{f, &watch{bench: newBench(t, f.Lab, cfg, nil), t: t, queries: []mad.Message{
 		ipoib(peer, mad.DefaultPKey), ipoib(peer, 0x8010), ipoib(spare, mad.DefaultPKey), rdmaCM(peer, 988), rdmaCM(peer, 4420),

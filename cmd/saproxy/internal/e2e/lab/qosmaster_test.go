@@ -31,7 +31,7 @@ func TestNodesAnswerAsOpenSMUnderRandomPolicies(t *testing.T) {
 	sm := l.StartSM(withPolicy(last.text))
 	m := l.StartMaster(host, sm)
 	cfg := proxy.DefaultConfig()
-	cfg.Master = &proxy.MasterConfig{PublicKey: must(keyfile.ReadPublic(m.Key + ".pub"))(t), Addresses: []proxy.MasterAddress{{GID: host.GID()}}}
+	cfg.Master = &proxy.MasterConfig{PublicKey: must(keyfile.ReadPublic(m.Key + ".pub"))(t)[0], Addresses: []proxy.MasterAddress{{GID: host.GID()}}}
 	b := newBench(t, l, cfg, nil)
 
 	// compare waits until the node has what the master says now, and returns how many probes were hits.

@@ -13,11 +13,13 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 )
 
 const (
 	privateType = "PRIVATE KEY"
 	publicType  = "PUBLIC KEY"
+	begin, end  = "-----BEGIN", "-----END"
 	maxSize     = 16 << 10
 )
 
@@ -59,18 +61,20 @@ func create(path string, mode fs.FileMode, block *pem.Block) error {
 
 // ReadPrivate reads a private key, which only its owner may be able to read or write.
 func ReadPrivate(path string) (ed25519.PrivateKey, error) {
-	block, mode, err := read(path)
+	blocks, mode, err := read(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("there is no private key at %s: make one with 'saproxy keygen %[1]s'", path)
 	case err != nil:
 		return nil, fmt.Errorf("private key: %w", err)
-	case block.Type == publicType:
+	case slices.ContainsFunc(blocks[1:], func(b *pem.Block) bool { return b.Type == privateType }):
+		return nil, fmt.Errorf("%s has several keys, and a master signs with one: keep each in a file of its own", path)
+	case blocks[0].Type == publicType:
 		return nil, fmt.Errorf("%s is a public key: the master needs the private one, which has no .pub", path)
 	case mode&0o077 != 0:
 		return nil, fmt.Errorf("other users have access to the private key %s (mode %04o), and could program every node: run 'chmod 600 %[1]s'", path, mode)
 	}
-	parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
+	parsed, _ := x509.ParsePKCS8PrivateKey(blocks[0].Bytes)
 	key, ok := parsed.(ed25519.PrivateKey)
 	if !ok {
 		return nil, fmt.Errorf("%s is not an unencrypted Ed25519 private key: make one with 'saproxy keygen'", path)
@@ -78,26 +82,31 @@ func ReadPrivate(path string) (ed25519.PrivateKey, error) {
 	return key, nil
 }
 
-// ReadPublic reads a public key.
-func ReadPublic(path string) (ed25519.PublicKey, error) {
-	block, _, err := read(path)
+// ReadPublic reads the public keys in a file, of which there is at least one.
+func ReadPublic(path string) (keys []ed25519.PublicKey, err error) {
+	blocks, _, err := read(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("there is no public key at %s: copy the .pub file that 'saproxy keygen' wrote for the master", path)
 	case err != nil:
 		return nil, fmt.Errorf("public key: %w", err)
-	case block.Type == privateType:
-		return nil, fmt.Errorf("%s is the master's private key, which no node should have: use its .pub file", path)
 	}
-	parsed, _ := x509.ParsePKIXPublicKey(block.Bytes)
-	key, ok := parsed.(ed25519.PublicKey)
-	if !ok {
-		return nil, fmt.Errorf("%s is not an Ed25519 public key: copy the .pub file that 'saproxy keygen' wrote", path)
+	for _, block := range blocks {
+		parsed, _ := x509.ParsePKIXPublicKey(block.Bytes)
+		key, ok := parsed.(ed25519.PublicKey)
+		switch {
+		case block.Type == privateType:
+			return nil, fmt.Errorf("%s is the master's private key, which no node should have: use its .pub file", path)
+		case !ok:
+			return nil, fmt.Errorf("%s is not an Ed25519 public key: copy the .pub file that 'saproxy keygen' wrote", path)
+		}
+		keys = append(keys, key)
 	}
-	return key, nil
+	return keys, nil
 }
 
-func read(path string) (*pem.Block, fs.FileMode, error) {
+// read returns all the blocks of a file, and fails unless there are some and each is whole.
+func read(path string) ([]*pem.Block, fs.FileMode, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, 0, err
@@ -108,16 +117,23 @@ func read(path string) (*pem.Block, fs.FileMode, error) {
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, 0, err
 	}
-	// Editors add a BOM, and templates indent.
+	// Editors add a BOM, templates indent, and cat joins a file that lacks its last line end to the next.
+	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\ufeff"), nil), []byte(begin), []byte("\n"+begin))
 	var trimmed []byte
-	for line := range bytes.Lines(bytes.TrimPrefix(text, []byte("\ufeff"))) {
+	for line := range bytes.Lines(text) {
 		trimmed = append(append(trimmed, bytes.TrimSpace(line)...), '\n')
 	}
-	block, _ := pem.Decode(trimmed)
-	if block == nil {
-		return nil, 0, fmt.Errorf("%s has no whole key between lines of -----BEGIN and -----END", path)
+	var blocks []*pem.Block
+	for block, rest := pem.Decode(trimmed); block != nil; block, rest = pem.Decode(rest) {
+		blocks = append(blocks, block)
 	}
-	return block, info.Mode().Perm(), nil
+	switch begun := max(bytes.Count(text, []byte(begin)), bytes.Count(text, []byte(end))); {
+	case len(blocks) == 0:
+		return nil, 0, fmt.Errorf("%s has no whole key between lines of -----BEGIN and -----END", path)
+	case len(blocks) < begun:
+		return nil, 0, fmt.Errorf("only %d of the %d keys in %s can be read: copy them again", len(blocks), begun, path)
+	}
+	return blocks, info.Mode().Perm(), nil
 }
 
 // Fingerprint returns a short name for a key, to compare by eye.

@@ -3,6 +3,7 @@ package keyfile
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -22,8 +23,16 @@ func TestKeys(t *testing.T) {
 		"# the master\n  " + strings.TrimSpace(strings.ReplaceAll(string(clean), "\n", " \n  ")),
 	} {
 		os.WriteFile(path+".copy", []byte(text), 0o644)
-		if got, err := ReadPublic(path + ".copy"); err != nil || !public.Equal(got) {
+		if got, err := ReadPublic(path + ".copy"); err != nil || len(got) != 1 || !public.Equal(got[0]) {
 			t.Errorf("%q: %v", text, err)
+		}
+	}
+	second, _ := Generate(path + "2")
+	other, _ := os.ReadFile(path + "2.pub")
+	for _, text := range []string{string(clean) + string(other), strings.TrimSpace(string(clean)) + "\ufeff" + string(other)} {
+		os.WriteFile(path+".copy", []byte(text), 0o644)
+		if got, err := ReadPublic(path + ".copy"); err != nil || len(got) != 2 || !public.Equal(got[0]) || !second.Equal(got[1]) {
+			t.Errorf("%q: %d keys, %v", text, len(got), err)
 		}
 	}
 
@@ -41,6 +50,13 @@ func TestKeys(t *testing.T) {
 	fails("private key, which no node")(ReadPublic(path))
 	os.WriteFile(path+".copy", clean[:len(clean)/2], 0o644)
 	fails("no whole key")(ReadPublic(path + ".copy"))
+	private, _ := os.ReadFile(path)
+	for want, text := range map[string][]byte{"only 1 of the 2": other[:len(other)/2], "1 of the 2": other[len(other)/2:], "private key": private} {
+		os.WriteFile(path+".copy", slices.Concat(clean, text), 0o644)
+		fails(want)(ReadPublic(path + ".copy"))
+	}
+	os.WriteFile(path+".both", slices.Concat(private, private), 0o600)
+	fails("several keys")(ReadPrivate(path + ".both"))
 	os.Chmod(path, 0o644)
 	fails("chmod 600")(ReadPrivate(path))
 }
