@@ -23,10 +23,17 @@ func newFleetCommand() *cobra.Command {
 // callMaster makes cmd call the master, and print the result with show or as JSON.
 func callMaster[Item any](cmd *cobra.Command, call func(context.Context, control.Client, control.None) (Item, error), show func(Item) error) *cobra.Command {
 	var client control.Client
-	cmd.Flags().StringVar(&client.Path, "control", service.Socket, "reach the master at `SOCKET`")
+	cmd.Flags().StringVar(&client.Path, "control", "", "reach the master at `SOCKET` (default "+service.Socket+")")
+	instance := cmd.Flags().String("port", "", "reach the master of the unit saproxy-master@`PORT`, on a host with one for each fabric")
+	cmd.MarkFlagsMutuallyExclusive("control", "port")
 	asJSON := jsonFlag(cmd)
 	cmd.Args = cobra.NoArgs
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if client.Path == "" {
+			if client.Path, err = service.FindSocket(*instance); err != nil {
+				return err
+			}
+		}
 		ctx, cancel := promptly(cmd.Context())
 		defer cancel()
 		item, err := call(ctx, client, control.None{})
@@ -64,6 +71,10 @@ func newFleetReloadCommand() *cobra.Command {
 the new rules as a whole with its next voucher. A file with a mistake changes nothing.`,
 	}
 	return callMaster(cmd, service.ReloadCall.Do, func(r service.Reloaded) error {
+		if r.File == "" {
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), "nothing to reload: the master was started without --rules FILE")
+			return err
+		}
 		for _, warning := range r.Warnings {
 			fmt.Fprintln(cmd.ErrOrStderr(), "warning:", view.Text(warning))
 		}

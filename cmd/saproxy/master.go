@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -29,7 +30,7 @@ reloads its rules. Nodes use it once [master] public_key names its public key.`,
 	var logFormat, logLevel string
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Key, "key", "", "sign with the private key in `FILE`, from 'saproxy keygen'")
-	flags.StringVar(&opts.Port, "port", "", "serve `PORT` (default: the one that an SM runs on, or else the first active one)")
+	ports := flags.StringArray("port", nil, "serve `PORT`, once it exists (default: the one that an SM runs on, or else the first active one)")
 	flags.StringVar(&opts.OpenSMConfig, "opensm-config", "", "OpenSM's configuration `FILE` (default: that of the running OpenSM)")
 	flags.StringVar(&opts.Rules, "rules", "", "give all nodes the [[rule]] tables in `FILE`")
 	flags.StringVar(&opts.Control, "control", service.Socket, "listen for 'saproxy fleet' on `SOCKET`")
@@ -45,6 +46,13 @@ reloads its rules. Nodes use it once [master] public_key names its public key.`,
 		if err != nil {
 			return usageError(err)
 		}
+		if len(*ports) > 1 {
+			return usageError(fmt.Errorf("a master serves one port, and --port names %d: run one for each fabric, as 'systemctl enable --now saproxy-master@%s' does",
+				len(*ports), (*ports)[0]))
+		} else if len(*ports) == 1 {
+			opts.Port = (*ports)[0]
+		}
+		crashBySignal()
 		ctx, stop := interruptible(cmd)
 		defer stop()
 		reload := make(chan os.Signal, 1)

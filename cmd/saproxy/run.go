@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -43,6 +44,7 @@ Without --port it serves every InfiniBand port, and those that appear later.`,
 		if err := checkCapture(); err != nil {
 			return err
 		}
+		crashBySignal()
 		ctx, stop := interruptible(cmd)
 		defer stop()
 		reload := make(chan os.Signal, 1)
@@ -78,6 +80,10 @@ Without --port it serves every InfiniBand port, and those that appear later.`,
 	}
 	return cmd
 }
+
+// crashBySignal makes a panic, or the SIGABRT of systemd's watchdog, end the process by
+// that signal. Go would exit with 2, the status of a bad configuration, after which the units do not restart.
+func crashBySignal() { debug.SetTraceback("crash") }
 
 func overrideLog(log config.Log, format, level string) (config.Log, error) {
 	switch f := config.LogFormat(format); f {

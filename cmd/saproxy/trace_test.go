@@ -86,7 +86,7 @@ func TestTraceCommands(t *testing.T) {
 		{"top --control NOBODY", nil, 1, 0, "add --host"},
 		{"top --interval 0", nil, 2, 0, "--interval"},
 		{"run --port sim --control NOBODY --capture-count 1", nil, 2, 0, "--capture FILE"},
-		{"run --port sim --control NOBODY --capture DIR/r.html", nil, 1, 0, "--capture-force"},
+		{"run --port sim --control NOBODY --capture DIR/none/a", nil, 1, 0, "no such file"},
 	} {
 		var stdout strings.Builder
 		stderr, status := runOnTrace(bytes.NewReader(c.stdin), &stdout, strings.Fields(words.Replace(c.args))...)

@@ -21,6 +21,8 @@ contents:
     dst: /usr/lib/systemd/system/saproxy.service
   - src: docs/deploy/saproxy-master.service
     dst: /usr/lib/systemd/system/saproxy-master.service
+  - src: docs/deploy/saproxy-master@.service
+    dst: /usr/lib/systemd/system/saproxy-master@.service
   - dst: /etc/saproxy
     type: dir
   - src: docs/deploy/saproxy.toml

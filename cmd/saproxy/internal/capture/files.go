@@ -21,9 +21,10 @@ func FormatOf(path string) pcap.Format {
 
 // Destination says where a capture goes.
 type Destination struct {
-	Path  string // the first file; the next have a number before the extension
-	Force bool   // replace files that exist
-	Keep  int    // delete the oldest of this capture's files beyond so many; 0 keeps all
+	Path   string // the first file; the next have a number before the extension
+	Force  bool   // replace files that exist
+	Resume bool   // if Path is taken, as it is after a restart, start at the first free number
+	Keep   int    // delete the oldest of this capture's files beyond so many; 0 keeps all
 }
 
 // Files is an Output of files that only their owner can read.
@@ -45,11 +46,18 @@ func Create(to Destination) (*Files, error) {
 		}
 		return f, nil
 	}
-	if err := f.create(to.Path); err != nil {
+	err := f.create(to.Path)
+	if to.Resume && errors.Is(err, fs.ErrExist) {
+		err = f.createNext()
+	}
+	if err != nil {
 		return nil, err
 	}
 	return f, nil
 }
+
+// Name returns the path of the file that is being written.
+func (f *Files) Name() string { return f.file.Name() }
 
 // create replaces a file instead of truncating it, which would keep its mode and its readers.
 func (f *Files) create(path string) error {
@@ -85,19 +93,28 @@ func (f *Files) Write(p []byte) (int, error) {
 	return 0, err
 }
 
-// Rotate starts the next file. Without Force, it passes over numbers that are taken.
+// Rotate starts the next file.
 func (f *Files) Rotate() error {
 	if !f.regular {
 		return fmt.Errorf("%w: %s is no file, and cannot be rotated", ErrOutputGone, f.to.Path)
 	}
-	old, ext := f.file, filepath.Ext(f.to.Path)
+	old := f.file
+	if err := f.createNext(); err != nil {
+		return err
+	}
+	old.Close() // its writes have been answered, and the new file is in use either way
+	return nil
+}
+
+// createNext creates the next numbered file. Without Force, it passes over numbers that are taken.
+func (f *Files) createNext() error {
+	ext := filepath.Ext(f.to.Path)
 	for {
 		err := f.create(fmt.Sprintf("%s.%04d%s", strings.TrimSuffix(f.to.Path, ext), f.number+1, ext))
 		if err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 		if f.number++; err == nil {
-			old.Close() // its writes have been answered, and the new file is in use either way
 			return nil
 		}
 	}

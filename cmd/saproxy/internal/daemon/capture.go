@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/capture"
@@ -73,12 +72,13 @@ func (c *captures) stream(ctx context.Context, req control.Capture, out control.
 }
 
 func (c *captures) toFiles(o CaptureOptions) (extension, error) {
+	o.Resume = true // a restart must neither fail nor replace what led up to it
 	files, err := capture.Create(o.Destination)
-	if errors.Is(err, fs.ErrExist) {
-		return extension{}, fmt.Errorf("--capture: %s exists: choose another name, or replace it with --capture-force", o.Path)
-	} else if err != nil {
+	if err != nil {
 		return extension{}, fmt.Errorf("--capture: %w", err)
 	}
+	o.Path = files.Name()
+	c.log.Info("capturing", "file", o.Path)
 	recorder := capture.NewRecorder(o.Options)
 	stop := c.follow(c.attach(recorder))
 	// The capture outlasts the daemon's context, and its end is not the daemon's.

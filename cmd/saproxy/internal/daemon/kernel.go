@@ -103,7 +103,7 @@ func (k *kernelFront) findRivals() {
 	rival := ""
 	if others := host.Local.PathListeners(); len(others) > 0 {
 		rival = fmt.Sprintf("%v also listens for the kernel's path lookups, and may answer first; "+
-			"if that is ibacm or its socket, run 'systemctl disable --now ibacm.socket ibacm.service'", others[0])
+			"if that is ibacm or its socket, run '%s'", others[0], host.StopIbacm)
 	}
 	k.set(&k.rival, rival)
 }

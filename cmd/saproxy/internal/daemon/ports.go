@@ -112,9 +112,8 @@ func (d *daemon) open(spec string) slot {
 
 	cfg := d.latest.Engine
 	cfg.Logger = d.log
-	if service := d.yieldsToSM(spec); service != "" {
+	if s.note = d.yieldsToSM(spec, p); s.note != "" {
 		cfg.Agent = false
-		s.note = fmt.Sprintf(`the SA agent is off, because it would keep %s from starting; [agent] mode = "on" overrides this`, service)
 		d.log.Info(s.note, "port", s.name)
 	}
 	if s.engine, err = proxy.New(watchedPort{p, d.portFailed}, cfg); err != nil {
@@ -127,12 +126,18 @@ func (d *daemon) open(spec string) slot {
 	return s
 }
 
-// yieldsToSM returns the SM service for whose sake the port gets no SA agent, if any.
-func (d *daemon) yieldsToSM(spec string) string {
+// yieldsToSM says why the port gets no SA agent, if that is for the sake of an SM.
+func (d *daemon) yieldsToSM(spec string, p port.Port) string {
 	if d.cfg.Agent != config.AgentAuto || !ports.IsUmad(spec) {
 		return ""
 	}
-	return d.machine.smService()
+	if service := d.machine.smService(); service != "" {
+		return fmt.Sprintf(`the SA agent is off, because it would keep %s from starting; [agent] mode = "on" overrides this`, service)
+	}
+	if info, _ := p.Info(); info.IsSM { // the engine reports a port that cannot be read
+		return "the SA agent is off, because an SM runs on this port"
+	}
+	return ""
 }
 
 // shut undoes open.

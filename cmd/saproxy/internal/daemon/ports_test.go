@@ -156,9 +156,18 @@ func TestAgentMakesWayForAnSM(t *testing.T) {
 		if held := errors.Is(err, port.ErrMethodInUse); held != c.agent || slices.Contains(status.WaysIn, "agent") != c.agent {
 			t.Errorf("%+v: an SM gets %v, and the ways in are %q", c, err, status.WaysIn)
 		}
-		if said := strings.Contains(fmt.Sprint(status.Degraded), "opensm.service"); said != (c.mode == "auto" && !c.agent) {
-			t.Errorf("%+v: degraded is %q", c, status.Degraded)
+		if said := strings.Contains(fmt.Sprint(status.Warnings), "opensm.service"); said != (c.mode == "auto" && !c.agent) || len(status.Degraded) > 0 {
+			t.Errorf("%+v: the warnings are %q, and degraded is %q", c, status.Warnings, status.Degraded)
 		}
+	}
+}
+
+func TestThePortOfAnSMIsHealthy(t *testing.T) {
+	f := newFixture(t)
+	f.plug("a:1", &device{node: f.fabric.SM()})
+	status := f.mustStart().status().Ports[0]
+	if len(status.Degraded) > 0 || !strings.Contains(fmt.Sprint(status.Warnings), "an SM runs on this port") {
+		t.Errorf("the warnings are %q, and degraded is %q", status.Warnings, status.Degraded)
 	}
 }
 

@@ -72,7 +72,7 @@ func (s slot) status() control.PortStatus {
 	p.Status = s.engine.Status()
 	p.Degraded = append([]string{}, p.Degraded...)
 	if s.note != "" {
-		p.Degraded = append(p.Degraded, s.note)
+		p.Warnings = append(p.Warnings, s.note)
 	}
 	p.WaysIn = append(p.WaysIn, "control")
 	if p.Agent {

@@ -57,7 +57,7 @@ func (e *examination) checkNetlink() Finding {
 }
 
 func (e *examination) checkIbacm() Finding {
-	const fix = "run 'systemctl disable --now ibacm.socket ibacm.service'"
+	const fix = "run '" + host.StopIbacm + "'"
 	c := check{name: "ibacm"}
 	others := e.withoutDaemon(e.root.PathListeners())
 	if len(others) > 0 {

@@ -27,6 +27,10 @@ var smServices = []string{"opensm", "opensmd", "opensm@*", "ufm-enterprise", "uf
 // SMService returns the name of a subnet manager's service that starts at boot, or "".
 func (r Root) SMService() string { return r.enabled(smServices, ".service") }
 
+// StopIbacm is the command that keeps ibacm away. To disable its units is not enough: udev
+// starts them again when an RDMA device appears.
+const StopIbacm = "systemctl mask --now ibacm.socket ibacm.service"
+
 // IbacmUnit returns the name of an enabled unit that starts ibacm, or "".
 func (r Root) IbacmUnit() string {
 	if unit := r.enabled([]string{"ibacm"}, ".socket"); unit != "" {

@@ -10,9 +10,11 @@ import (
 	"github.com/cilium/ebpf/btf"
 )
 
-// noBTF is the advice for a kernel that does not describe its types.
-const noBTF = "it takes Linux 5.11 or later, built with CONFIG_DEBUG_INFO_BTF and CONFIG_DEBUG_INFO_BTF_MODULES, " +
-	"as the large distributions' kernels are; without that, record with ibdump, or through the daemon without --host"
+const (
+	needsBTF = "--host takes Linux 5.11 or later, built with CONFIG_DEBUG_INFO_BTF and CONFIG_DEBUG_INFO_BTF_MODULES"
+	// otherWays is the advice for a kernel that cannot be followed.
+	otherWays = "record with ibdump, or through the daemon without --host"
+)
 
 // member is the place of a field in one of the kernel's structs.
 type member struct{ offset, size int32 }
@@ -28,7 +30,7 @@ func loadLayout() (*layout, error) {
 	cache := btf.NewCache()
 	kernel, err := cache.Kernel()
 	if err != nil {
-		return nil, fmt.Errorf("the kernel has no BTF in /sys/kernel/btf (%v): %s", err, noBTF)
+		return nil, fmt.Errorf("the kernel has no BTF in /sys/kernel/btf (%v): %s; %s", err, otherWays, needsBTF)
 	}
 	l := new(layout)
 	for _, m := range []struct{ name, has string }{{"ib_core", "ib_mad_qp_info"}, {"ib_umad", "ib_umad_packet"}} {
@@ -43,7 +45,8 @@ func loadLayout() (*layout, error) {
 		if _, err := os.Stat("/sys/module/" + m.name); errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("the module %[1]s is not loaded: run 'modprobe %[1]s'", m.name)
 		}
-		return nil, fmt.Errorf("the module %s has no BTF (%v): if it is a vendor's, build it again with pahole installed; %s", m.name, err, noBTF)
+		return nil, fmt.Errorf("the module %s has no BTF (%v), as is usual with DOCA and MLNX_OFED: %s; %s, and that kernel's own RDMA modules",
+			m.name, err, otherWays, needsBTF)
 	}
 	l.specs = append(l.specs, kernel)
 	return l, nil
@@ -63,7 +66,7 @@ func (l *layout) of(path string) member {
 		break
 	}
 	if l.err == nil {
-		l.err = fmt.Errorf("this kernel's RDMA stack has no %s, so saproxy cannot follow it: record with ibdump, or through the daemon without --host", path)
+		l.err = fmt.Errorf("this kernel's RDMA stack has no %s, so saproxy cannot follow it: %s", path, otherWays)
 	}
 	return member{}
 }

@@ -200,7 +200,7 @@ func TestHostCaptureSaysWhatIsMissing(t *testing.T) {
 	for want, argv := range map[string][]string{
 		"run as root":            asUser(capture...),
 		"CONFIG_DEBUG_INFO_BTF":  hiding("mount -t tmpfs none /sys/kernel/btf"),
-		"with pahole installed":  hiding(noModuleBTF),
+		"MLNX_OFED: record with": hiding(noModuleBTF),
 		"run 'modprobe ib_umad'": hiding(noModuleBTF + " && mount -t tmpfs none /sys/module"),
 		"use one of sib0:1":      append(slices.Clone(capture), "--port", "sib0:2"),
 	} {

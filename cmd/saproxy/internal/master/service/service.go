@@ -5,7 +5,6 @@ package service
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -24,11 +23,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/metrics"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/mad"
-	"github.com/saproxy/saproxy/proxy/port"
 )
-
-// Socket is where a master listens for commands unless it is told otherwise.
-const Socket = "/run/saproxy-master/control.sock"
 
 // The master's calls. None is public, as the list of nodes spans all partitions.
 var (
@@ -42,7 +37,7 @@ type Flushed struct {
 	Nodes int `json:"nodes"` // that are in contact
 }
 
-// Reloaded is the result of reading the rules.
+// Reloaded is the result of reading the rules. File is empty if the master has none.
 type Reloaded struct {
 	File     string   `json:"file"`
 	Rules    int      `json:"rules"`
@@ -61,7 +56,7 @@ type Options struct {
 
 type service struct {
 	Options
-	master    *master.Master
+	post      *post
 	reloading sync.Mutex // so that an older text cannot overtake a newer
 }
 
@@ -85,29 +80,24 @@ func Run(ctx context.Context, opts Options) error {
 		defer ln.Close()
 		opts.Log.Info("serving metrics", "url", "http://"+ln.Addr().String()+"/metrics")
 	}
-	p, err := openPort(opts.Port)
-	if err != nil {
+	s := &service{Options: opts, post: &post{devices: thisHost, named: opts.Port, cfg: cfg}}
+	defer s.post.leave()
+	if err := s.post.review(); err != nil {
 		return err
 	}
-	defer p.Close()
-	m, err := master.Start(ports.Direct(p), cfg)
-	if err != nil {
-		return err
-	}
-	defer m.Close()
-
-	s := &service{Options: opts, master: m}
-	StatusCall.Answer(server, func(context.Context, control.None) (master.Status, error) { return m.Status(), nil })
+	StatusCall.Answer(server, func(context.Context, control.None) (master.Status, error) { return s.post.status(), nil })
 	FlushCall.Answer(server, s.flush)
 	ReloadCall.Answer(server, func(context.Context, control.None) (Reloaded, error) { return s.reload() })
 
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { server.Serve(ctx); return nil })
-	g.Go(func() error { return s.attend(ctx, p) })
+	g.Go(func() error { s.attend(ctx); return nil })
+	g.Go(func() error { return s.post.keep(ctx) })
 	if ln != nil {
-		g.Go(func() error { return metrics.ServeCollector(ctx, ln, collector(m.Status), opts.Log) })
+		g.Go(func() error { return metrics.ServeCollector(ctx, ln, collector(s.post.status), opts.Log) })
 	}
-	opts.Log.Info("master started", "port", p.Name(), "key", m.Status().Key, "control", server.Path())
+	status := s.post.status()
+	opts.Log.Info("master started", "port", status.Port, "key", status.Key, "control", server.Path())
 	s.notify(systemd.SdNotifyReady)
 	return g.Wait()
 }
@@ -151,39 +141,16 @@ func (o Options) readRules() ([]byte, Reloaded, error) {
 	return text, r, err
 }
 
-// openPort opens the named port, or else the one that an SM runs on, or else the first that is active.
-func openPort(name string) (port.Port, error) {
-	if name != "" {
-		return ports.Open(name)
-	}
-	names, err := ports.List()
-	var active []string
-	for _, name := range names {
-		p, err := ports.Open(name)
-		if err != nil {
-			return nil, err
-		}
-		info, _ := p.Info()
-		if info.IsSM {
-			return p, nil
-		}
-		if info.State == port.Active {
-			active = append(active, name)
-		}
-		p.Close()
-	}
-	if len(active) == 0 {
-		return nil, cmp.Or(err, errors.New("no InfiniBand port of this host is active or has an SM: name one with --port, and the master waits for it"))
-	}
-	return ports.Open(active[0])
-}
-
 func (s *service) flush(_ context.Context, f master.Flush) (Flushed, error) {
 	if f.LID != nil && !f.LID.IsUnicast() {
 		return Flushed{}, control.Errorf(control.Invalid, "no port can have LID %d: give one from 1 to 49151", *f.LID)
 	}
-	s.master.Flush(f)
-	status := s.master.Status()
+	m, err := s.post.master()
+	if err != nil {
+		return Flushed{}, fmt.Errorf("nothing was flushed: %w", err)
+	}
+	m.Flush(f)
+	status := m.Status()
 	if !status.Watching {
 		return Flushed{}, fmt.Errorf("the nodes are working alone, and get the flush only when the master watches again: %s", status.Problem)
 	}
@@ -192,43 +159,35 @@ func (s *service) flush(_ context.Context, f master.Flush) (Flushed, error) {
 
 func (s *service) reload() (Reloaded, error) {
 	if s.Rules == "" {
-		return Reloaded{}, control.Errorf(control.Invalid, "the master has no rules to reload: start it with --rules FILE")
+		s.Log.Info("nothing to reload, as the master has no --rules")
+		return Reloaded{Warnings: []string{}}, nil
 	}
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
 	text, r, err := s.readRules()
 	if err == nil {
-		err = s.master.SetRules(text)
+		err = s.post.setRules(text)
 	}
 	if err != nil {
 		s.Log.Error("the rules stay as they were", "error", err)
 		return Reloaded{}, control.Errorf(control.Invalid, "%v", err)
 	}
-	r.Digest = s.master.Status().Rules
+	r.Digest = s.post.status().Rules
 	s.Log.Info("reloaded the rules", "rules", r.Rules, "digest", r.Digest)
 	return r, nil
 }
 
-// attend serves signals and systemd's watchdog, and fails once the port's device is gone:
-// its agents do not come back with it.
-func (s *service) attend(ctx context.Context, p port.Port) error {
-	const checkPeriod = 5 * time.Second
-	var failure error
-	for tick := time.Tick(checkPeriod); ; {
+// attend serves signals and systemd's watchdog.
+func (s *service) attend(ctx context.Context) {
+	const watchdogPeriod = 5 * time.Second
+	for tick := time.Tick(watchdogPeriod); ; {
 		select {
 		case <-ctx.Done():
-			return nil
+			return
 		case <-s.Reload:
-			if _, err := s.reload(); err != nil && s.Rules == "" {
-				s.Log.Warn("ignored SIGHUP", "error", err)
-			}
+			s.reload() // which logs its result
 		case <-tick:
-			failedBefore := failure != nil
-			_, failure = p.Info()
-			if failedBefore && failure != nil {
-				return failure
-			}
-			s.master.Status() // hangs if the master does
+			s.post.status() // hangs if the master does
 			s.notify(systemd.SdNotifyWatchdog)
 		}
 	}
