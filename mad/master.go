@@ -15,6 +15,8 @@ const (
 
 	AttrVoucher  Attr = 0xff10 // a VoucherRequest in a Get, a Voucher in its response
 	AttrDocument Attr = 0xff11 // a Document
+	AttrCheckIn  Attr = 0xff12 // a CheckIn in a Get, a Voucher in its response
+	AttrPiece    Attr = 0xff13 // a Piece
 
 	// vendorHeaderSize covers the common and RMPP headers, a reserved byte and the OUI.
 	vendorHeaderSize = 40

@@ -111,7 +111,7 @@ func FuzzMasterMessages(f *testing.F) {
 		if v, err := mad.ParseVoucher(b, masterPublic); err == nil && !reflect.DeepEqual(v, sampleVoucher) {
 			t.Errorf("a voucher that nobody signed passed: %+v", v)
 		}
-		if v, err := mad.ParseVoucher(b, nil); err == nil {
+		if v, err := mad.ParseVoucher(b, nil); err == nil && mad.Message(b).Attr() == mad.AttrVoucher {
 			if again, _ := mad.ParseVoucher(v.Message(masterKey), nil); !reflect.DeepEqual(again, v) {
 				t.Errorf("%+v became %+v", v, again)
 			}

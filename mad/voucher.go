@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/ed25519"
 	"errors"
-	"slices"
 )
 
 // ErrForged means that a Voucher was not signed with the expected key.
@@ -27,6 +26,9 @@ func parsePosition(b []byte) Position { return Position{be.Uint64(b), be.Uint64(
 type VoucherRequest struct {
 	Nonce [16]byte `json:"nonce"`
 	Since Position `json:"since"` // of the node's last voucher
+	// Fallback marks a request from a node that also sends a CheckIn. A master that knows
+	// those answers only that. It is bit 0 of the AttributeModifier, which others ignore.
+	Fallback bool `json:"fallback,omitzero"`
 
 	GUID     GUID   `json:"guid"`
 	Hits     uint64 `json:"hits"`
@@ -44,6 +46,7 @@ func (r VoucherRequest) Message() Message {
 	m := r.Since.append(append(masterHeader(Get, AttrVoucher), r.Nonce[:]...))
 	m = be.AppendUint64(be.AppendUint64(m, uint64(r.GUID)), r.Hits)
 	m = append(append(m, r.Policy[:reportedDigestSize]...), r.Rules[:reportedDigestSize]...)
+	Message(m).SetAttrModifier(uint32(bit(r.Fallback)))
 	var version [versionSize]byte
 	copy(version[:], r.Version)
 	return appendText(append(appendText(m, r.Name), version[:]...), r.Degraded)
@@ -58,7 +61,7 @@ func ParseVoucherRequest(m Message) (VoucherRequest, error) {
 	version, _, _ := bytes.Cut(b[124:124+versionSize], []byte{0})
 	r := VoucherRequest{
 		Nonce: [16]byte(b), Since: parsePosition(b[16:]), GUID: GUID(be.Uint64(b[32:])), Hits: be.Uint64(b[40:]),
-		Name: parseText(b[60:]), Version: string(version), Degraded: parseText(b[152:]),
+		Name: parseText(b[60:]), Version: string(version), Degraded: parseText(b[152:]), Fallback: m.AttrModifier()&1 != 0,
 	}
 	copy(r.Policy[:reportedDigestSize], b[48:])
 	copy(r.Rules[:reportedDigestSize], b[54:])
@@ -88,7 +91,13 @@ type Voucher struct {
 	Rules        Digest `json:"rules"`
 	Classes      Digest `json:"classes"`
 
-	// What changed. It is all empty if the two positions are of different incarnations.
+	// Only the answer to a CheckIn has these. Reading is a digest of all that the master compares,
+	// as of Now. FirstReading is what that was when it started, and is given only to a node
+	// whose position is of another incarnation. Zero means unknown.
+	Reading      Digest `json:"reading,omitzero"`
+	FirstReading Digest `json:"first_reading,omitzero"`
+
+	// What changed: since the master started, if the two positions are of different incarnations.
 	Everything bool       `json:"everything"`
 	Recheck    bool       `json:"recheck"` // paths may have changed: ask for a few again
 	LIDs       []LIDRange `json:"lids"`    // at most 65,535
@@ -101,28 +110,26 @@ const voucherFixedSize = 96
 // signingContext keeps a signature from meaning anything in another protocol or version.
 const signingContext = "saproxy voucher 1\x00"
 
-// Message returns the voucher as a GetResp, signed with key.
+// Message returns the voucher as the GetResp to a VoucherRequest, signed with key.
 func (v Voucher) Message(key ed25519.PrivateKey) Message {
 	b := make([]byte, 0, Size)
 	b = append(append(b, signingContext...), v.Nonce[:]...)
 	b = be.AppendUint64(v.Now.append(v.Since.append(b)), uint64(v.SM))
 	b = append(append(b, v.Rules[:]...), v.Classes[:]...)
 	b = be.AppendUint16(b, v.Ports)
-	b = append(b, bit(v.FullCoverage)|bit(v.QoSKnown)<<1|bit(v.QoS)<<2, bit(v.Everything)|bit(v.Recheck)<<1)
+	b = append(append(b, voucherState{&v}.encode()...), bit(v.Everything)|bit(v.Recheck)<<1)
 	b = be.AppendUint16(be.AppendUint16(b, uint16(len(v.LIDs))), uint16(len(v.GUIDs)))
-	for _, r := range v.LIDs {
-		b = be.AppendUint16(be.AppendUint16(b, uint16(r.First)), uint16(r.Last))
-	}
-	for _, guid := range v.GUIDs {
-		b = be.AppendUint64(b, uint64(guid))
-	}
+	b = append(append(b, (*taggedLIDRanges)(&v.LIDs).encode()...), (*taggedGUIDs)(&v.GUIDs).encode()...)
 	m := append(masterHeader(GetResp, AttrVoucher), ed25519.Sign(key, b)...)
 	return finishMaster(append(m, b[len(signingContext):]...))
 }
 
-// ParseVoucher decodes a response, and fails with ErrForged unless key signed it.
+// ParseVoucher decodes the response to either kind of request, and fails with ErrForged unless key signed it.
 // With a nil key it checks no signature, which suits a capture and nothing else.
 func ParseVoucher(m Message, key ed25519.PublicKey) (Voucher, error) {
+	if m.IsMaster() && m.Attr() == AttrCheckIn {
+		return parseCheckInAnswer(m, key)
+	}
 	data, err := masterData(m, AttrVoucher)
 	if err != nil {
 		return Voucher{}, err
@@ -133,21 +140,22 @@ func ParseVoucher(m Message, key ed25519.PublicKey) (Voucher, error) {
 	if end > len(b) {
 		return Voucher{}, short("a voucher", b, end)
 	}
-	if key != nil && (len(key) != ed25519.PublicKeySize || !ed25519.Verify(key, append([]byte(signingContext), b[:end]...), signature)) {
+	if !signedBy(key, signingContext, b[:end], signature) {
 		return Voucher{}, ErrForged
 	}
 	v := Voucher{
 		Nonce: [16]byte(b), Since: parsePosition(b[16:]), Now: parsePosition(b[32:]), SM: GUID(be.Uint64(b[48:])),
 		Rules: Digest(b[56:]), Classes: Digest(b[72:]), Ports: be.Uint16(b[88:]),
-		FullCoverage: b[90]&1 != 0, QoSKnown: b[90]&2 != 0, QoS: b[90]&4 != 0,
 		// A kind of change that only a later release knows must not pass for none.
 		Everything: b[91]&^2 != 0, Recheck: b[91]&2 != 0,
 	}
-	for r := range slices.Chunk(b[voucherFixedSize:guidsAt], 4) {
-		v.LIDs = append(v.LIDs, LIDRange{LID(be.Uint16(r)), LID(be.Uint16(r[2:]))})
-	}
-	for guid := range slices.Chunk(b[guidsAt:end], 8) {
-		v.GUIDs = append(v.GUIDs, GUID(be.Uint64(guid)))
-	}
+	voucherState{&v}.decode(b[90:])
+	(*taggedLIDRanges)(&v.LIDs).decode(b[voucherFixedSize:guidsAt])
+	(*taggedGUIDs)(&v.GUIDs).decode(b[guidsAt:end])
 	return v, nil
+}
+
+// signedBy reports whether key is nil, or made the signature over the context and b.
+func signedBy(key ed25519.PublicKey, context string, b, signature []byte) bool {
+	return key == nil || len(key) == ed25519.PublicKeySize && ed25519.Verify(key, append([]byte(context), b...), signature)
 }

@@ -4,7 +4,6 @@ import (
 	"crypto/ed25519"
 	"fmt"
 	"reflect"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -64,7 +63,7 @@ type MasterStatus struct {
 }
 
 func (c *MasterConfig) client() voucher.Config {
-	cfg := voucher.Config{Key: c.PublicKey}
+	cfg := voucher.Config{Keys: []ed25519.PublicKey{c.PublicKey}}
 	for _, a := range c.Addresses {
 		cfg.Addresses = append(cfg.Addresses, voucher.Address(a))
 	}
@@ -174,14 +173,14 @@ func (l *masterLink) policy() policy.Policy {
 	return nil
 }
 
-func (l *masterLink) report() voucher.Report {
+func (l *masterLink) report() mad.NodeReport {
 	var node NodeReport
 	if cfg := l.cfg.Load(); cfg != nil && cfg.Describe != nil {
 		node = cfg.Describe()
 	}
-	r := voucher.Report{Name: node.Name, Version: node.Version, Policy: node.Policy}
+	r := mad.NodeReport{Host: node.Name, Port: l.e.name, Version: node.Version, Policy: node.Policy}
 	l.e.loop.Do(func() {
-		r.Hits, r.Degraded = l.e.count.hits(), strings.Join(append(l.e.degraded(), node.Degraded...), "; ")
+		r.Hits, r.Problems = l.e.count.hits(), append(l.e.degraded(), node.Degraded...)
 	})
 	return r
 }

@@ -1,17 +1,23 @@
 package voucher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 )
 
-// retryPeriod gives an attempt four tries within Patience.
-const retryPeriod = 65 * time.Millisecond
+const (
+	// retryPeriod gives an attempt four tries within Patience.
+	retryPeriod = 65 * time.Millisecond
+	// longReportPeriod is how often a report is sent that makes a check-in longer than one MAD.
+	longReportPeriod = 10 * time.Second
+)
 
 // attempt gets one voucher, with its documents if they come in time. It goes on for as
 // long as no query has to wait over Patience, so a short stall of the master goes unnoticed.
@@ -27,7 +33,12 @@ func (c *Client) attempt(ctx context.Context) (*Voucher, error) {
 	c.fetchDocuments(ctx, a.voucher, to)
 
 	v, last := a.voucher, c.last
-	c.last, c.lastAsked = v, a.asked
+	c.last, c.lastAsked, c.form = v, a.asked, a.form
+	if a.hasReport {
+		c.reported = a.asked
+	} else if v.Now.Incarnation != v.Since.Incarnation {
+		c.reported = time.Time{}
+	}
 	newSM := last.Now != mad.Position{} && v.SM != last.SM
 	out := &Voucher{
 		Asked: a.asked, Changed: v.Now != v.Since || newSM, LIDs: v.LIDs, GUIDs: v.GUIDs, Recheck: v.Recheck,
@@ -45,7 +56,7 @@ func (c *Client) exchange(ctx context.Context) (answer, port.Addr, error) {
 	retry := time.NewTicker(retryPeriod)
 	defer retry.Stop()
 	var problem error
-	for try := 0; ; try++ {
+	for sent := false; ; {
 		if drain(c.moved) {
 			c.locator.forget()
 			c.line.abandon()
@@ -53,15 +64,16 @@ func (c *Client) exchange(ctx context.Context) (answer, port.Addr, error) {
 		c.mu.Lock()
 		info := c.info
 		c.mu.Unlock()
-		targets, err := c.locator.targets(info, try > 0)
+		targets, err := c.locator.targets(info, sent)
 		if err != nil {
 			return answer{}, port.Addr{}, err
 		}
 		for _, to := range targets {
-			if err := c.line.ask(c.request(info), to); err != nil {
+			if err := c.ask(info, to, sent); err != nil {
 				problem = fmt.Errorf("send to the master at LID %d: %w", to.LID, err)
 			}
 		}
+		sent = sent || len(targets) > 0
 		for waiting := true; waiting; {
 			select {
 			case <-ctx.Done():
@@ -103,15 +115,32 @@ func (c *Client) explainSilence(problem error) error {
 	return fmt.Errorf("the master at LID %d did not answer", c.locator.last)
 }
 
-func (c *Client) request(info port.Info) mad.VoucherRequest {
-	if c.cfg.Report == nil {
-		return mad.VoucherRequest{Since: c.last.Now}
+// ask sends a request in the form that was answered last. A master may have been replaced by one
+// of another release, so a repeated request goes in both forms, of which a master answers one.
+func (c *Client) ask(info port.Info, to port.Addr, repeated bool) error {
+	checkIn := mad.CheckIn{Since: c.last.Now}
+	var report mad.NodeReport
+	if c.cfg.Report != nil {
+		report = c.cfg.Report()
+		report.Rules = c.documents.rules.held
+		checkIn.GUID, checkIn.Report = info.GID.GUID(), &report
 	}
-	r := c.cfg.Report()
-	return mad.VoucherRequest{
-		Since: c.last.Now, GUID: info.GID.GUID(), Hits: r.Hits, Name: r.Name, Version: r.Version, Degraded: r.Degraded,
-		Policy: r.Policy, Rules: c.documents.rules.held,
+	var errs []error
+	if repeated || c.form != mad.AttrVoucher {
+		if (repeated || time.Since(c.reported) < longReportPeriod) && checkIn.Message().IsRMPP() {
+			checkIn.Report = nil
+		}
+		checkIn.Nonce = c.line.open(request{form: mad.AttrCheckIn, since: checkIn.Since, to: to, hasReport: checkIn.Report != nil})
+		errs = append(errs, c.line.send(checkIn.Message(), to, Life))
 	}
+	if repeated || c.form != mad.AttrCheckIn {
+		errs = append(errs, c.line.send(mad.VoucherRequest{
+			Nonce: c.line.open(request{form: mad.AttrVoucher, since: checkIn.Since, to: to}), Since: checkIn.Since, Fallback: true,
+			GUID: checkIn.GUID, Hits: report.Hits, Policy: report.Policy, Rules: report.Rules,
+			Name: report.Host, Version: report.Version, Degraded: strings.Join(report.Problems, "; "),
+		}.Message(), to, Life))
+	}
+	return cmp.Or(errs...)
 }
 
 // fetchDocuments asks for the documents that v names and the node lacks, and waits for

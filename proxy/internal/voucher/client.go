@@ -20,7 +20,7 @@ const (
 )
 
 // Client keeps a node supplied with vouchers. Its methods are safe for concurrent use,
-// and only Close waits for anything.
+// and only Close and Fetch wait for anything.
 type Client struct {
 	cfg    Config
 	renew  chan struct{}
@@ -34,18 +34,26 @@ type Client struct {
 	documents documents
 	last      mad.Voucher
 	lastAsked time.Time
+	form      mad.Attr  // of the request that was answered last, or 0
+	reported  time.Time // when this master last got a report
 
 	mu     sync.Mutex
 	info   port.Info
 	status Status
+	master port.Addr // that gave the last voucher
 }
 
 // New registers the master's class on p. The client first asks after SetPort.
 func New(p port.Port, cfg Config) (*Client, error) {
-	if len(cfg.Key) != ed25519.PublicKeySize {
-		return nil, fmt.Errorf("the master's public key has %d bytes, not %d", len(cfg.Key), ed25519.PublicKeySize)
+	if len(cfg.Keys) == 0 {
+		return nil, errors.New("there is no public key for the master")
 	}
-	l, err := openLine(p, cfg.Key)
+	for _, key := range cfg.Keys {
+		if len(key) != ed25519.PublicKeySize {
+			return nil, fmt.Errorf("the master's public key has %d bytes, not %d", len(key), ed25519.PublicKeySize)
+		}
+	}
+	l, err := openLine(p, cfg.Keys)
 	if err != nil {
 		return nil, err
 	}
@@ -168,6 +176,7 @@ func (c *Client) record(err error) {
 		s.Failures++
 		return
 	}
+	c.master = c.locator.chosen
 	s.Vouchers++
 	s.Last, s.FullCoverage, s.Ports = c.lastAsked, c.last.FullCoverage, int(c.last.Ports)
 	s.Rules, s.Classes = c.documents.rules.held, c.documents.classes.held

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,6 +21,7 @@ import (
 var (
 	key      = ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
 	otherKey = ed25519.NewKeyFromSeed(slices.Repeat([]byte{1}, ed25519.SeedSize))
+	spareKey = ed25519.NewKeyFromSeed(slices.Repeat([]byte{2}, ed25519.SeedSize)) // which nodes know too
 )
 
 // scriptedMaster signs whatever a test tells it to.
@@ -30,7 +32,9 @@ type scriptedMaster struct {
 	voucher   mad.Voucher
 	documents map[mad.Digest][]byte
 	tamper    func(mad.Voucher) mad.Message // replaces signing; may return nil
-	requests  []mad.VoucherRequest
+	firstForm bool                          // it knows only the first form of request, as the release before check-ins
+	requests  []mad.CheckIn
+	ignored   int // requests of the other form
 }
 
 func startMaster(t *testing.T, p port.Port) *scriptedMaster {
@@ -52,13 +56,30 @@ func (m *scriptedMaster) serve(p port.Packet) {
 	if d, err := mad.ParseDocument(p.Message); err == nil && m.documents[d.Digest] != nil {
 		reply = mad.Document{Digest: d.Digest, Body: m.documents[d.Digest]}.Message(mad.GetResp)
 	}
-	if r, err := mad.ParseVoucherRequest(p.Message); err == nil {
-		m.requests = append(m.requests, r)
+	if piece, err := mad.ParsePiece(p.Message); err == nil {
+		body := m.documents[piece.Digest]
+		piece.Total, piece.Body = uint32(len(body)), body[piece.Offset:min(int(piece.Offset)+1000, len(body))]
+		if reply = piece.Message(mad.GetResp); body == nil {
+			reply.SetStatus(mad.StatusInvalidField)
+		}
+	}
+	vouch := func(c mad.CheckIn, sign func(mad.Voucher, ed25519.PrivateKey) mad.Message) {
+		m.requests = append(m.requests, c)
 		v := m.voucher
-		v.Nonce, v.Since = r.Nonce, r.Since
-		if reply = v.Message(key); m.tamper != nil {
+		v.Nonce, v.Since = c.Nonce, c.Since
+		if reply = sign(v, key); m.tamper != nil {
 			reply = m.tamper(v)
 		}
+	}
+	checkIn, checkInErr := mad.ParseCheckIn(p.Message)
+	first, firstErr := mad.ParseVoucherRequest(p.Message)
+	switch {
+	case checkInErr == nil && !m.firstForm:
+		vouch(checkIn, mad.Voucher.CheckInMessage)
+	case firstErr == nil && (m.firstForm || !first.Fallback):
+		vouch(mad.CheckIn{Nonce: first.Nonce, Since: first.Since, Report: &mad.NodeReport{Host: first.Name}}, mad.Voucher.Message)
+	case checkInErr == nil || firstErr == nil:
+		m.ignored++
 	}
 	if reply != nil {
 		reply.SetTID(p.Message.TID())
@@ -82,17 +103,19 @@ type node struct {
 	*voucher.Client
 	port      port.Port
 	delivered chan *voucher.Voucher
+	report    *atomic.Pointer[mad.NodeReport]
 }
 
 func startNode(t *testing.T, f *sim.Fabric, addresses ...voucher.Address) node {
-	n := node{port: f.Port(0), delivered: make(chan *voucher.Voucher, 1000)}
+	n := node{port: f.Port(0), delivered: make(chan *voucher.Voucher, 1000), report: new(atomic.Pointer[mad.NodeReport])}
+	n.report.Store(&mad.NodeReport{Host: "n0"})
 	client, err := sa.New(n.port, sa.DefaultConfig())
 	if err != nil {
 		t.Fatal(err)
 	}
 	n.Client, err = voucher.New(n.port, voucher.Config{
-		Key: key.Public().(ed25519.PublicKey), Addresses: addresses, SA: client,
-		Report:  func() voucher.Report { return voucher.Report{Name: "n0"} },
+		Keys: []ed25519.PublicKey{spareKey.Public().(ed25519.PublicKey), key.Public().(ed25519.PublicKey)}, Addresses: addresses, SA: client,
+		Report:  func() mad.NodeReport { return *n.report.Load() },
 		Deliver: func(v *voucher.Voucher) { n.delivered <- v },
 	})
 	if err != nil {
@@ -148,15 +171,15 @@ func TestChangesAndRestarts(t *testing.T) {
 }
 
 func TestBadVouchersAreCountedAndNotDelivered(t *testing.T) {
-	signed := func(v mad.Voucher) mad.Message { return v.Message(key) }
+	signed := func(v mad.Voucher) mad.Message { return v.CheckInMessage(key) }
 	for name, c := range map[string]struct {
 		tamper func(mad.Voucher) mad.Message
 		count  func(voucher.Status) uint64
 	}{
-		"other key":      {func(v mad.Voucher) mad.Message { return v.Message(otherKey) }, func(s voucher.Status) uint64 { return s.Forged }},
+		"other key":      {func(v mad.Voucher) mad.Message { return v.CheckInMessage(otherKey) }, func(s voucher.Status) uint64 { return s.Forged }},
 		"other nonce":    {func(v mad.Voucher) mad.Message { v.Nonce[0]++; return signed(v) }, func(s voucher.Status) uint64 { return s.Replayed }},
 		"other position": {func(v mad.Voucher) mad.Message { v.Since.Number++; return signed(v) }, func(s voucher.Status) uint64 { return s.Replayed }},
-		"wrong count":    {func(v mad.Voucher) mad.Message { m := signed(v); m[196] = 9; return m }, func(s voucher.Status) uint64 { return s.Malformed }},
+		"wrong length":   {func(v mad.Voucher) mad.Message { m := signed(v); m[161] = 127; return m }, func(s voucher.Status) uint64 { return s.Malformed }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withMaster(t, func(t *testing.T, _ *sim.Fabric, m *scriptedMaster, n node) {
@@ -260,7 +283,7 @@ func TestAddresses(t *testing.T) {
 		}
 		info, _ := n.port.Info()
 		_, err := voucher.Probe(context.Background(), f.Port(0), info, voucher.Config{
-			Key: otherKey.Public().(ed25519.PublicKey), Addresses: []voucher.Address{{LID: f.LID(2)}},
+			Keys: []ed25519.PublicKey{otherKey.Public().(ed25519.PublicKey)}, Addresses: []voucher.Address{{LID: f.LID(2)}},
 		})
 		if err == nil || !strings.Contains(err.Error(), "another key") {
 			t.Errorf("probe with a wrong key: %v", err)

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	maxReplies    = 16 // waiting to be verified
-	maxRemembered = 64 // requests, to tell a late answer from a replayed one
+	maxReplies    = 16  // waiting to be verified
+	maxRemembered = 128 // requests, to tell a late answer from a replayed one
 	maxReply      = mad.MaxDocument + mad.Size
 )
 
@@ -42,19 +42,22 @@ func (e refusalError) Error() string {
 	return fmt.Sprintf("the master at LID %d refused with status %v", e.lid, e.status)
 }
 
-// line sends requests in the master's class, and judges what comes back. Only its
-// counters and its channel are safe for concurrent use.
+// line sends requests in the master's class, and judges what comes back. Only send,
+// the counters, the pieces and the channel are safe for concurrent use.
 type line struct {
 	agent   port.Agent
-	key     ed25519.PublicKey
+	keys    []ed25519.PublicKey // the one that signed last comes first
 	replies chan mad.Message
-	tid     uint32
+	pieces  pieces
+	tid     atomic.Uint32
 	asked   []request // unanswered, oldest first
 
 	forged, replayed, malformed atomic.Uint64
 }
 
 type request struct {
+	form      mad.Attr
+	hasReport bool
 	nonce     [16]byte
 	since     mad.Position
 	to        port.Addr
@@ -68,12 +71,12 @@ type answer struct {
 	voucher mad.Voucher
 }
 
-func openLine(p port.Port, key ed25519.PublicKey) (*line, error) {
+func openLine(p port.Port, keys []ed25519.PublicKey) (*line, error) {
 	classes, ok := p.(port.ClassPort)
 	if !ok {
 		return nil, fmt.Errorf("port %s carries only the SA's class, so it cannot reach a master", p.Name())
 	}
-	l := &line{key: key, replies: make(chan mad.Message, maxReplies)}
+	l := &line{keys: slices.Clone(keys), replies: make(chan mad.Message, maxReplies)}
 	agent, err := classes.RegisterClass(port.Class{Number: mad.ClassMaster, Version: mad.MasterVersion, OUI: mad.MasterOUI}, l.receive)
 	if err != nil {
 		return nil, fmt.Errorf("register the master's class on %s: %w", p.Name(), err)
@@ -87,6 +90,12 @@ func (l *line) receive(p port.Packet) {
 		l.malformed.Add(1)
 		return
 	}
+	if p.Message.Attr() == mad.AttrPiece {
+		if !l.pieces.deliver(p.Message) {
+			l.malformed.Add(1)
+		}
+		return
+	}
 	select {
 	case l.replies <- bytes.Clone(p.Message):
 	default: // as good as lost
@@ -94,19 +103,20 @@ func (l *line) receive(p port.Packet) {
 }
 
 func (l *line) send(m mad.Message, to port.Addr, timeout time.Duration) error {
-	l.tid++
-	m.SetTID(mad.TID(l.tid))
+	m.SetTID(mad.TID(l.tid.Add(1)))
 	return l.agent.Send(m, to, timeout)
 }
 
-// ask sends r with a nonce that nobody can foresee, and so have had signed earlier.
-func (l *line) ask(r mad.VoucherRequest, to port.Addr) error {
-	rand.Read(r.Nonce[:])
+// open notes a request that is about to be sent. It returns a nonce for it that nobody can
+// foresee, and so have had signed earlier.
+func (l *line) open(r request) [16]byte {
+	rand.Read(r.nonce[:])
+	r.asked = time.Now()
 	if len(l.asked) == maxRemembered {
 		l.asked = slices.Delete(l.asked, 0, 1)
 	}
-	l.asked = append(l.asked, request{nonce: r.Nonce, since: r.Since, to: to, asked: time.Now()})
-	return l.send(r.Message(), to, Life)
+	l.asked = append(l.asked, r)
+	return r.nonce
 }
 
 // abandon makes the answers to all requests so far count as late.
@@ -136,7 +146,7 @@ func (l *line) verify(m mad.Message) (answer, error) {
 	if m.Status() != mad.StatusOK {
 		return answer{}, l.refusal(m)
 	}
-	v, err := mad.ParseVoucher(m, l.key)
+	v, err := l.parse(m)
 	switch {
 	case errors.Is(err, mad.ErrForged):
 		l.forged.Add(1)
@@ -149,13 +159,34 @@ func (l *line) verify(m mad.Message) (answer, error) {
 	return answer{r, v}, err
 }
 
+// parse decodes a voucher that any of the keys has signed.
+func (l *line) parse(m mad.Message) (mad.Voucher, error) {
+	for i, key := range l.keys {
+		if v, err := mad.ParseVoucher(m, key); !errors.Is(err, mad.ErrForged) {
+			l.keys[0], l.keys[i] = key, l.keys[0]
+			return v, err
+		}
+	}
+	return mad.Voucher{}, mad.ErrForged
+}
+
+// parseEcho returns the nonce and the position of a request of either form.
+func parseEcho(m mad.Message) ([16]byte, mad.Position, error) {
+	if m.Attr() == mad.AttrCheckIn {
+		c, err := mad.ParseCheckIn(m)
+		return c.Nonce, c.Since, err
+	}
+	r, err := mad.ParseVoucherRequest(m)
+	return r.Nonce, r.Since, err
+}
+
 func (l *line) refusal(m mad.Message) error {
-	echo, err := mad.ParseVoucherRequest(m)
+	nonce, since, err := parseEcho(m)
 	if err != nil {
 		l.malformed.Add(1)
 		return fmt.Errorf("the master's refusal is malformed: %w", err)
 	}
-	r, err := l.settle(echo.Nonce, echo.Since)
+	r, err := l.settle(nonce, since)
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,8 @@ const (
 
 // Config configures a Client.
 type Config struct {
-	Key ed25519.PublicKey
+	// Keys are those that the master may sign with.
+	Keys []ed25519.PublicKey
 	// Addresses are tried in turn. With none, the master is on the SM's port.
 	Addresses []Address
 	// SA finds the path to an address that is a GID. It must reach the real SA.
@@ -31,7 +32,8 @@ type Config struct {
 
 	// Report and Deliver are called on the client's own goroutine, with no lock held.
 	// They may call any method but Close. Without Report, the master does not list the node.
-	Report func() Report
+	// The client fills in the digest of the rules.
+	Report func() mad.NodeReport
 	// Deliver is given each voucher in order, and nil when the master has given none in
 	// time. After nil, and until the next voucher, nothing should wait for the master.
 	Deliver func(*Voucher)
@@ -41,14 +43,6 @@ type Config struct {
 type Address struct {
 	GID mad.GID
 	LID mad.LID
-}
-
-// Report is the node's line in the master's list.
-type Report struct {
-	Name, Version string
-	Policy        mad.Digest // of the node's own rules
-	Hits          uint64
-	Degraded      string // empty if all is well
 }
 
 // Voucher is the master's verified word on what changed since the last one delivered.

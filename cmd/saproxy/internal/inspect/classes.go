@@ -111,6 +111,19 @@ func (d *decoded) addMaster(m mad.Message) error {
 	case mad.AttrVoucher:
 		d.attr = "Voucher"
 		return d.addVoucher(m)
+	case mad.AttrCheckIn:
+		d.attr = "CheckIn"
+		return d.addCheckIn(m)
+	case mad.AttrPiece:
+		d.attr, d.brief = "Piece", []string{"digest", "offset", "total"}
+		piece, err := mad.ParsePiece(m)
+		if err != nil {
+			return err
+		}
+		d.add(struct {
+			mad.Piece
+			Body string `json:"body,omitempty"`
+		}{piece, hex.EncodeToString(piece.Body)})
 	case mad.AttrDocument:
 		d.attr, d.brief = "Document", []string{"digest", "size"}
 		document, err := mad.ParseDocument(m)
@@ -133,6 +146,21 @@ func (d *decoded) addMaster(m mad.Message) error {
 		d.addOpaque(m)
 	}
 	return nil
+}
+
+func (d *decoded) addCheckIn(m mad.Message) error {
+	if m.Method().IsResponse() && m.Status() == mad.StatusOK {
+		return d.addVoucher(m)
+	}
+	checkIn, err := mad.ParseCheckIn(m)
+	if err == nil {
+		d.brief = []string{"since.number", "report.host", "report.problems"}
+		d.add(struct {
+			Nonce string `json:"nonce"`
+			mad.CheckIn
+		}{hex.EncodeToString(checkIn.Nonce[:]), checkIn})
+	}
+	return err
 }
 
 // addVoucher checks no signature. A refusal echoes its request.

@@ -3,23 +3,15 @@ package master
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/mad"
 )
 
 const (
-	// A port may send this many requests a second. A busy node sends two, and several
-	// virtual functions may share one LID.
-	requestRate  = 100
-	requestBurst = 200
-	// bytesPerRequest is how much of a long reply counts as one more request.
-	bytesPerRequest = 2048
-
 	maxNodesPerLID = 16
 	maxNodes       = 1 << 16
 	silentAfter    = 3 * time.Minute // an idle node reports about once a minute
@@ -49,64 +41,43 @@ func shortDigest(d mad.Digest) string {
 }
 
 // fleet knows the nodes by the LID that their requests come from, which an HCA does not
-// let them choose. So a node that floods or lies uses up only its own share.
+// let them choose. So a node that lies uses up only its own share of the list.
 type fleet struct {
 	mu      sync.Mutex
-	senders map[mad.LID]*sender
+	reports map[mad.LID][]report
 	nodes   int
 }
 
-type sender struct {
-	limiter *rate.Limiter
-	reports []report
-}
-
 type report struct {
-	mad.VoucherRequest
+	mad.NodeReport
+	guid mad.GUID
 	time time.Time
 }
 
-func newFleet() *fleet { return &fleet{senders: map[mad.LID]*sender{}} }
+func newFleet() *fleet { return &fleet{reports: map[mad.LID][]report{}} }
 
-func (f *fleet) sender(lid mad.LID) *sender {
-	s := f.senders[lid]
-	if s == nil {
-		s = &sender{limiter: rate.NewLimiter(requestRate, requestBurst)}
-		f.senders[lid] = s
-	}
-	return s
-}
-
-// admit reports whether a LID has a request left.
-func (f *fleet) admit(lid mad.LID, now time.Time) bool {
+// note keeps a node's report, if need be in place of the oldest from its LID. A check-in
+// without a report renews the last one.
+func (f *fleet) note(lid mad.LID, c mad.CheckIn, now time.Time) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.sender(lid).limiter.AllowN(now, 1)
-}
-
-// charge takes a long reply out of a LID's share.
-func (f *fleet) charge(lid mad.LID, bytes int, now time.Time) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.sender(lid).limiter.ReserveN(now, min(bytes/bytesPerRequest, requestBurst))
-}
-
-// note keeps a node's report, if need be in place of the oldest from its LID.
-func (f *fleet) note(lid mad.LID, r mad.VoucherRequest, now time.Time) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	s := f.sender(lid)
-	i := slices.IndexFunc(s.reports, func(old report) bool { return old.GUID == r.GUID })
-	full := len(s.reports) >= maxNodesPerLID || len(s.reports) > 0 && f.nodes >= maxNodes
+	reports := f.reports[lid]
+	i := slices.IndexFunc(reports, func(old report) bool { return old.guid == c.GUID })
+	full := len(reports) >= maxNodesPerLID || len(reports) > 0 && f.nodes >= maxNodes
 	switch {
+	case c.Report == nil:
+		if i >= 0 {
+			reports[i].time = now
+		}
+		return
 	case i >= 0:
-		s.reports = slices.Delete(s.reports, i, i+1)
+		reports = slices.Delete(reports, i, i+1)
 	case full:
-		s.reports = slices.Delete(s.reports, 0, 1)
+		reports = slices.Delete(reports, 0, 1)
 	default:
 		f.nodes++
 	}
-	s.reports = append(s.reports, report{r, now})
+	f.reports[lid] = append(reports, report{*c.Report, c.GUID, now})
 }
 
 // list returns the nodes by name. One that has moved to another LID is listed there alone
@@ -114,17 +85,16 @@ func (f *fleet) note(lid mad.LID, r mad.VoucherRequest, now time.Time) {
 func (f *fleet) list(now time.Time) []Node {
 	nodes, latest := []Node{}, map[mad.GUID]time.Time{}
 	f.mu.Lock()
-	for lid, s := range f.senders {
-		f.nodes -= len(s.reports)
-		s.reports = slices.DeleteFunc(s.reports, func(r report) bool { return now.Sub(r.time) > forgottenAfter })
-		f.nodes += len(s.reports)
-		for _, r := range s.reports {
+	for lid, all := range f.reports {
+		kept := slices.DeleteFunc(all, func(r report) bool { return now.Sub(r.time) > forgottenAfter })
+		f.reports[lid], f.nodes = kept, f.nodes-len(all)+len(kept)
+		for _, r := range kept {
 			nodes = append(nodes, Node{
-				Name: r.Name, GUID: r.GUID, LID: lid, Version: r.Version, Policy: shortDigest(r.Policy), Rules: shortDigest(r.Rules),
-				Hits: r.Hits, LastContact: r.time, Silent: now.Sub(r.time) > silentAfter, Degraded: r.Degraded,
+				Name: r.Host, GUID: r.guid, LID: lid, Version: r.Version, Policy: shortDigest(r.Policy), Rules: shortDigest(r.Rules),
+				Hits: r.Hits, LastContact: r.time, Silent: now.Sub(r.time) > silentAfter, Degraded: strings.Join(r.Problems, "; "),
 			})
-			if r.time.After(latest[r.GUID]) {
-				latest[r.GUID] = r.time
+			if r.time.After(latest[r.guid]) {
+				latest[r.guid] = r.time
 			}
 		}
 	}

@@ -12,7 +12,7 @@ func TestTheFleetIsBoundedAndForgets(t *testing.T) {
 	f, now := newFleet(), time.Now()
 	for lid := range mad.LID(lids) {
 		for guid := range mad.GUID(2 * maxNodesPerLID) {
-			f.note(1+lid, mad.VoucherRequest{GUID: guid}, now)
+			f.note(1+lid, mad.CheckIn{GUID: guid, Report: &mad.NodeReport{}}, now)
 		}
 	}
 	// Each LID may have one line, however full the list is.

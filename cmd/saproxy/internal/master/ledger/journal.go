@@ -43,11 +43,15 @@ func (j *journal) add(c Change) {
 	}
 }
 
-// since returns the changes after p as one. Of another incarnation's it knows nothing.
+// since returns the changes after p as one. A node that comes from another incarnation has
+// missed them all, and one that has never had a voucher has none to follow on from.
 func (j *journal) since(p mad.Position) Change {
 	var sum Change
-	if p.Incarnation != j.now.Incarnation {
+	if p == (mad.Position{}) {
 		return sum
+	}
+	if p.Incarnation != j.now.Incarnation {
+		p.Number = 0
 	}
 	missed := j.now.Number - p.Number // a number from the future wraps around
 	if missed > uint64(len(j.changes)) {

@@ -51,7 +51,16 @@ func TestAGapMeansEverything(t *testing.T) {
 	if len(j.changes) > maxWeight/2 || !j.since(start).Everything || !j.since(future).Everything || j.since(recent).Everything {
 		t.Errorf("with %d changes kept: %v, %v, %v", len(j.changes), j.since(start), j.since(future), j.since(recent))
 	}
-	if c := j.since(mad.Position{Incarnation: start.Incarnation + 1}); c.Everything {
+}
+
+func TestANodeFromAnotherIncarnationGetsAllChanges(t *testing.T) {
+	j := newJournal()
+	other := mad.Position{Incarnation: j.now.Incarnation + 1, Number: 7}
+	if c := j.since(other); c.Everything {
 		t.Error("a restarted master empties its nodes' caches")
+	}
+	j.add(Change{GUIDs: []mad.GUID{5}})
+	if c := j.since(other); c.Everything || !slices.Equal(c.GUIDs, []mad.GUID{5}) {
+		t.Errorf("after a flush: %+v", c)
 	}
 }

@@ -3,6 +3,7 @@
 package ledger
 
 import (
+	"cmp"
 	"log/slog"
 	"maps"
 	"slices"
@@ -23,6 +24,14 @@ type State struct {
 	SMLID         mad.LID
 	Ports         int // 0 until they were first listed
 	QoSKnown, QoS bool
+
+	// Reading is a digest of all that the master compares, or zero until it has read it all once.
+	// A master that starts on an unchanged fabric must come to the same. Set it only after the
+	// changes that lead to it are in the journal.
+	Reading mad.Digest
+
+	// Further has the bodies of other documents. Replace it as a whole, and never change it.
+	Further map[mad.Digest][]byte
 
 	Rules, Classes mad.Document
 	ClassCount     int    // of ServiceIDs
@@ -54,11 +63,12 @@ type Ledger struct {
 	log     *slog.Logger
 	history *history.History
 
-	mu      sync.RWMutex
-	journal journal
-	state   State
-	limits  map[string]string
-	totals  Totals
+	mu           sync.RWMutex
+	journal      journal
+	state        State
+	firstReading mad.Digest
+	limits       map[string]string
+	totals       Totals
 }
 
 // New returns the ledger of a new incarnation.
@@ -74,6 +84,7 @@ func (l *Ledger) Update(change func(*State)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	change(&l.state)
+	l.firstReading = cmp.Or(l.firstReading, l.state.Reading)
 }
 
 // State returns a copy of the state.
@@ -122,11 +133,15 @@ func (l *Ledger) Voucher(nonce [16]byte, since mad.Position, now time.Time) (mad
 		return mad.Voucher{}, false
 	}
 	c := l.journal.since(since)
-	return mad.Voucher{
+	v := mad.Voucher{
 		Nonce: nonce, Since: since, Now: l.journal.now, SM: s.SM, Ports: uint16(s.Ports), FullCoverage: len(l.limits) == 0,
 		QoSKnown: s.QoSKnown, QoS: s.QoS, Rules: s.Rules.Digest, Classes: s.Classes.Digest,
-		Everything: c.Everything, Recheck: c.Recheck, LIDs: c.LIDs, GUIDs: c.GUIDs,
-	}, true
+		Everything: c.Everything, Recheck: c.Recheck, LIDs: c.LIDs, GUIDs: c.GUIDs, Reading: s.Reading,
+	}
+	if since.Incarnation != v.Now.Incarnation {
+		v.FirstReading = l.firstReading
+	}
+	return v, true
 }
 
 // Document returns the current document with this digest.
@@ -136,5 +151,6 @@ func (l *Ledger) Document(digest mad.Digest) (mad.Document, bool) {
 	if i := slices.IndexFunc(held, func(d mad.Document) bool { return d.Digest == digest }); i >= 0 {
 		return held[i], true
 	}
-	return mad.Document{}, false
+	body, ok := s.Further[digest]
+	return mad.Document{Digest: digest, Body: body}, ok
 }
