@@ -5,6 +5,7 @@ package sa
 
 import (
 	"bytes"
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -90,7 +91,8 @@ type Client struct {
 	shared   map[string]*call // by the request, without its TID
 	lanes    [Lanes]lane
 	turn     Lane
-	inFlight int
+	window   list.List // the calls that hold a place in it, oldest first
+	inFlight int       // those, and the ones that an automatic window has stopped counting
 	stats    counters
 }
 

@@ -19,6 +19,8 @@ type call struct {
 	key     string  // in Client.shared, if there
 	waiters []*Query
 	queued  *list.Element
+	place   *list.Element // in the window
+	placed  time.Time
 	done    bool
 	late    bool // it only lingers, and has left the window
 
@@ -36,8 +38,8 @@ type call struct {
 }
 
 type lane struct {
-	queue    list.List
-	inFlight int
+	queue  list.List
+	places int // in the window
 }
 
 // Query is a query under way.
@@ -92,6 +94,7 @@ func (c *Client) Start(req mad.Message, o Options, done func(Reply, error)) (*Qu
 
 // admit sends k, or queues it: under a fixed window, for as long as it would have been tried.
 func (c *Client) admit(k *call) bool {
+	c.vacateOverdue()
 	l := &c.lanes[k.o.Lane]
 	switch {
 	case l.queue.Len() == 0 && c.hasRoom(l):
@@ -125,7 +128,7 @@ func (o *Options) delayLeft() time.Duration {
 
 func (c *Client) hasRoom(l *lane) bool {
 	window := cmp.Or(c.cfg.Window, automaticWindow)
-	return c.inFlight < window && l.inFlight < window-window/4
+	return c.window.Len() < window && l.places < window-window/4
 }
 
 // launchUpTo sends a queued call whatever the window, after those ahead of it in its lane.
@@ -143,7 +146,8 @@ func (c *Client) launchFirst(l *lane) {
 
 func (c *Client) launch(k *call) {
 	c.inFlight++
-	c.lanes[k.o.Lane].inFlight++
+	c.lanes[k.o.Lane].places++
+	k.place, k.placed = c.window.PushBack(k), time.Now()
 	c.send(k)
 }
 
@@ -167,10 +171,29 @@ func (c *Client) finish(k *call) []*Query {
 	return k.waiters
 }
 
-// leaveWindow gives k's place to the next lane in turn.
 func (c *Client) leaveWindow(k *call) {
 	c.inFlight--
-	c.lanes[k.o.Lane].inFlight--
+	if k.place != nil {
+		c.vacate(k)
+	}
+}
+
+// vacateOverdue keeps the calls that may be lost from filling an automatic window.
+func (c *Client) vacateOverdue() {
+	for c.cfg.Window == 0 && c.window.Len() > 0 {
+		oldest := c.window.Front().Value.(*call)
+		if time.Since(oldest.placed) < maxDelay {
+			return
+		}
+		c.vacate(oldest)
+	}
+}
+
+// vacate gives k's place in the window to the next lane in turn.
+func (c *Client) vacate(k *call) {
+	c.window.Remove(k.place)
+	k.place = nil
+	c.lanes[k.o.Lane].places--
 	for n := 0; n < Lanes && !c.closed; n++ {
 		c.turn = (c.turn + 1) % Lanes
 		if l := &c.lanes[c.turn]; l.queue.Len() > 0 && c.hasRoom(l) {

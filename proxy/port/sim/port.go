@@ -6,7 +6,14 @@ import (
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
+	"github.com/saproxy/saproxy/proxy/port/internal/asker"
 	"github.com/saproxy/saproxy/proxy/port/internal/link"
+)
+
+// How many of the SA's answers Linux lets an agent await by default.
+const (
+	maxAwaited            = 128
+	maxAwaitedWithMethods = 16
 )
 
 // endpoint is a queue pair. It exists from its first use, so unused ports cost little.
@@ -35,6 +42,7 @@ func (f *Fabric) open(e endpoint) *link.Link {
 		f.links[e] = link.New(link.Config{
 			Transmit:    func(packet []byte, to port.Addr) error { return f.transmit(n, e.qp, packet, to) },
 			Unsegmented: true, // for TablesCut
+			MaxAwaited:  maxAwaited, MaxAwaitedWithMethods: maxAwaitedWithMethods,
 		})
 	}
 	return f.links[e]
@@ -66,7 +74,13 @@ func (h *handle) Info() (port.Info, error) {
 }
 
 func (h *handle) Register(handler port.Handler, methods ...mad.Method) (port.Agent, error) {
-	return h.adopt(func() (port.Agent, error) { return h.link.Register(handler, methods...) })
+	open := func(handler port.Handler) (port.Agent, error) { return h.link.Register(handler, methods...) }
+	return h.adopt(func() (port.Agent, error) {
+		if len(methods) > 0 {
+			return open(handler)
+		}
+		return asker.New(open, maxAwaited, handler)
+	})
 }
 
 func (h *handle) RegisterClass(c port.Class, handler port.Handler, methods ...mad.Method) (port.Agent, error) {

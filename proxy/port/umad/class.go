@@ -36,7 +36,7 @@ func (p *hcaPort) RegisterClass(c port.Class, h port.Handler, methods ...mad.Met
 		return nil, fmt.Errorf("port %s: class %#02x with OUI %#06x is neither Device Management nor a vendor class with an OUI",
 			p.Name(), c.Number, c.OUI)
 	}
-	return p.register(class(c), h, methods)
+	return p.register(class(c), class(c).registration(methods), h)
 }
 
 func (c class) registration(methods []mad.Method) registration {

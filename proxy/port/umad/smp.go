@@ -60,7 +60,7 @@ func (p *hcaPort) exchange(ctx context.Context, request mad.Message) (mad.Messag
 func (p *hcaPort) RelayTraps(mkey uint64, sm func() port.Addr) (io.Closer, error) {
 	r := registration{class: smp.ClassLIDRouted, version: smp.Version}
 	r.addMethod(methodTrap)
-	a, err := p.listen(r, func(dev *device, b []byte, from port.Addr) {
+	a, err := p.listen(class{Number: r.class, Version: r.version}, r, func(dev *device, b []byte, from port.Addr) {
 		info, err := p.Info()
 		to := sm()
 		if err != nil || len(b) < mad.Size || !info.Owns(from.LID) || !to.LID.IsUnicast() || info.Owns(to.LID) {

@@ -19,6 +19,17 @@ type host string
 
 const thisHost host = "/"
 
+// maxAwaited returns how many of the SA's answers a new kernel lets an agent of no class
+// await: a quarter of the MAD receive queue.
+func (h host) maxAwaited() int {
+	const leastQueue, usualQueue = 64, 512
+	queue, err := readNumber(filepath.Join(string(h), "sys/module/ib_core/parameters/recv_queue_size"), 31)
+	if err != nil {
+		queue = usualQueue
+	}
+	return int(max(queue, leastQueue) / 4)
+}
+
 // location is a port's place in sysfs.
 type location struct {
 	host   host

@@ -155,3 +155,15 @@ func TestAddressSurvivesTheHeader(t *testing.T) {
 		}
 	})
 }
+
+func TestTheLimitOnAwaitedAnswersFollowsTheReceiveQueue(t *testing.T) {
+	for queue, want := range map[string]int{"": 128, "512": 128, "128": 32, "8192": 2048, "0": 16} {
+		h := host(t.TempDir())
+		if queue != "" {
+			h.put(t, "sys/module/ib_core/parameters/recv_queue_size", queue)
+		}
+		if got := h.maxAwaited(); got != want {
+			t.Errorf("with a queue of %q it is %d, want %d", queue, got, want)
+		}
+	}
+}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
+	"github.com/saproxy/saproxy/proxy/port/internal/asker"
 )
 
 // rmppRetries is how often the kernel resends a response's unacknowledged window, at
@@ -90,11 +91,17 @@ func (p *hcaPort) usable() error {
 }
 
 func (p *hcaPort) Register(h port.Handler, methods ...mad.Method) (port.Agent, error) {
-	return p.register(saClass, h, methods)
+	if len(methods) > 0 {
+		return p.register(saClass, saClass.registration(methods), h)
+	}
+	// Registered for no class, an agent may await eight times as many answers as for the SA's.
+	r := registration{qp: port.GSIQP, rmppVersion: mad.RMPPVersion}
+	open := func(h port.Handler) (port.Agent, error) { return p.register(saClass, r, h) }
+	return asker.New(open, p.location.host.maxAwaited(), h)
 }
 
-func (p *hcaPort) register(c class, h port.Handler, methods []mad.Method) (port.Agent, error) {
-	a, err := p.listen(c.registration(methods), func(_ *device, message []byte, from port.Addr) {
+func (p *hcaPort) register(c class, r registration, h port.Handler) (port.Agent, error) {
+	a, err := p.listen(c, r, func(_ *device, message []byte, from port.Addr) {
 		h(port.Packet{Message: message, From: from})
 	})
 	if err != nil {
@@ -104,7 +111,7 @@ func (p *hcaPort) register(c class, h port.Handler, methods []mad.Method) (port.
 }
 
 // listen registers an agent, and calls handle for its messages until it is closed.
-func (p *hcaPort) listen(r registration, handle func(*device, []byte, port.Addr)) (*agent, error) {
+func (p *hcaPort) listen(c class, r registration, handle func(*device, []byte, port.Addr)) (*agent, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.broken != nil {
@@ -114,7 +121,7 @@ func (p *hcaPort) listen(r registration, handle func(*device, []byte, port.Addr)
 	if err != nil {
 		return nil, fmt.Errorf("port %s: %w", p.Name(), err)
 	}
-	a := &agent{port: p, class: class{r.class, r.version, r.oui}, dev: dev, done: make(chan struct{})}
+	a := &agent{port: p, class: c, dev: dev, done: make(chan struct{})}
 	p.agents[a] = struct{}{}
 	go func() {
 		defer close(a.done)

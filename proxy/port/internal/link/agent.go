@@ -29,6 +29,7 @@ type agent struct {
 	closed  bool
 	awaited map[uint32]time.Time // deadlines, by the TID's low half
 	sweepAt int
+	backlog backlog
 }
 
 // Send implements [port.Agent].
@@ -36,11 +37,10 @@ func (a *agent) Send(m mad.Message, to port.Addr, timeout time.Duration) error {
 	if len(m) < mad.CommonSize {
 		return fmt.Errorf("a MAD of %d bytes is %w: its header takes %d", len(m), mad.ErrShort, mad.CommonSize)
 	}
-	segmented := isRMPP(m)
 	switch {
 	case len(m) > port.MaxMessage:
 		return fmt.Errorf("a message of %d bytes is over the limit of %d MiB", len(m), port.MaxMessage>>20)
-	case len(m) > mad.Size && !segmented:
+	case len(m) > mad.Size && !isRMPP(m):
 		return fmt.Errorf("a message of %d bytes needs the RMPP Active flag", len(m))
 	case len(m) > mad.Size:
 		m = bytes.Clone(m)
@@ -52,6 +52,14 @@ func (a *agent) Send(m mad.Message, to port.Addr, timeout time.Duration) error {
 	if a.closed {
 		return port.ErrClosed
 	}
+	if a.mustHold(m, timeout) {
+		return a.hold(m, to, timeout)
+	}
+	return a.send(m, to, timeout)
+}
+
+func (a *agent) send(m mad.Message, to port.Addr, timeout time.Duration) error {
+	l := a.link
 	t := peerTransaction(m.Class(), m.TID(), to)
 	if !m.Method().IsResponse() {
 		t = ownTransaction(m.Class(), a.stamp.apply(m.TID()))
@@ -64,7 +72,7 @@ func (a *agent) Send(m mad.Message, to port.Addr, timeout time.Duration) error {
 		m.SetTID(t.tid)
 		err = l.startSending(a, t, m, to)
 	} else {
-		packet := l.single(m, segmented)
+		packet := l.single(m, isRMPP(m))
 		packet.SetTID(t.tid)
 		err = l.cfg.Transmit(packet, to)
 	}
@@ -103,7 +111,7 @@ func (a *agent) await(t transaction, timeout time.Duration) error {
 		return fmt.Errorf("a request with TID %#x is still in flight", id)
 	}
 	if len(a.awaited) >= a.sweepAt {
-		maps.DeleteFunc(a.awaited, func(_ uint32, deadline time.Time) bool { return !now.Before(deadline) })
+		a.forgetExpired()
 		if len(a.awaited) >= maxAwaited {
 			return fmt.Errorf("%d requests are already in flight", maxAwaited)
 		}
@@ -119,6 +127,11 @@ func (a *agent) await(t transaction, timeout time.Duration) error {
 	}
 	a.awaited[id] = now.Add(timeout)
 	return nil
+}
+
+func (a *agent) forgetExpired() {
+	now := time.Now()
+	maps.DeleteFunc(a.awaited, func(_ uint32, deadline time.Time) bool { return !now.Before(deadline) })
 }
 
 func (a *agent) awaits(tid mad.TID) bool { return time.Now().Before(a.awaited[uint32(tid)]) }
@@ -137,7 +150,7 @@ func (a *agent) LastSegment(tid mad.TID) time.Time {
 func (a *agent) Close() error {
 	l := a.link
 	l.mu.Lock()
-	a.closed, a.awaited = true, nil
+	a.closed, a.awaited, a.backlog.requests = true, nil, nil
 	l.agents = slices.DeleteFunc(l.agents, func(b *agent) bool { return b == a })
 	for t, out := range l.out {
 		if out.agent == a {

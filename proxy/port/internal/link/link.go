@@ -2,7 +2,8 @@
 // one: it turns packets of up to 256 bytes into the agents of [port.Port]. It gives each
 // method one owner, stamps TIDs, routes responses, and runs RMPP.
 //
-// A Link has no goroutine, and timers only while a message of several MADs is under way.
+// A Link has no goroutine, and timers only while a message of several MADs is under way,
+// or a request waits its turn.
 package link
 
 import (
@@ -17,7 +18,7 @@ import (
 
 // The bounds of one Link.
 const (
-	maxAgents    = 32      // as the kernel allows one open device
+	maxAgents    = 1024
 	maxAwaited   = 1 << 16 // requests of one agent whose response is awaited
 	maxTransfers = 4096    // unfinished RMPP transfers, in each direction
 	maxLingering = 4096    // finished ones kept to repeat their final ACK
@@ -34,6 +35,9 @@ type Config struct {
 	// send a table of the SA's as one packet, cut at 256 bytes, and take a packet's length
 	// for the message's.
 	Unsegmented bool
+	// MaxAwaited, unless 0, is how many of the SA's answers an agent without methods may await
+	// at once, and MaxAwaitedWithMethods how many any other may. Further requests wait their turn.
+	MaxAwaited, MaxAwaitedWithMethods int
 }
 
 // Link is the MAD layer of one port. Its methods are safe for concurrent use.
@@ -93,6 +97,11 @@ func (l *Link) register(c port.Class, h port.Handler, methods []mad.Method) (por
 		l.lastStamp++
 	}
 	a := &agent{link: l, class: c, handler: h, methods: slices.Clone(methods), stamp: l.lastStamp}
+	if c == saClass && len(methods) == 0 {
+		a.backlog.limit = l.cfg.MaxAwaited
+	} else if c == saClass {
+		a.backlog.limit = l.cfg.MaxAwaitedWithMethods
+	}
 	l.agents = append(l.agents, a)
 	return a, nil
 }

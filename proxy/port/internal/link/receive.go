@@ -79,6 +79,7 @@ func (l *Link) addressee(t transaction, p mad.Message) *agent {
 func (l *Link) answered(a *agent, t transaction) {
 	delete(a.awaited, uint32(t.tid))
 	l.dropOutbound(t)
+	a.sendHeld()
 }
 
 // control takes an RMPP packet other than DATA. One that matches no transfer gets no

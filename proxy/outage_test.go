@@ -1,0 +1,81 @@
+package proxy
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/port"
+	"github.com/saproxy/saproxy/proxy/port/sim"
+)
+
+// lookUpLikeIPoIB asks as Linux does on a steered port, until the answer comes or ctx ends: a
+// lookup is 11 tries with one TID, a tenth of a second apart, and the next follows at once.
+func (n *node) lookUpLikeIPoIB(ctx context.Context, to int) {
+	var answered atomic.Bool
+	agent, err := n.fabric.Port(0).Register(func(port.Packet) { answered.Store(true) })
+	if err != nil {
+		n.t.Error(err)
+		return
+	}
+	defer agent.Close()
+	req := n.path(ipoibMask, to)
+	for try := 0; !answered.Load() && ctx.Err() == nil; try++ {
+		req.SetTID(mad.TID(try / 11))
+		if err := agent.Send(req, port.Addr{LID: n.fabric.LID(0), QP: port.GSIQP}, 100*time.Millisecond); err != nil {
+			n.t.Error(err)
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+const outagePeers = 100
+
+// duringOutage silences the SA and has IPoIB look up every peer. The result waits for them all.
+func (n *node) duringOutage(ctx context.Context) (wait func()) {
+	n.fabric.SetFaults(sim.Faults{Silent: true})
+	var lookups sync.WaitGroup
+	for to := 1; to <= outagePeers; to++ {
+		lookups.Go(func() { n.lookUpLikeIPoIB(ctx, to) })
+		time.Sleep(7 * time.Millisecond)
+	}
+	return lookups.Wait
+}
+
+var outageFabric = setup{awake: true, fabric: sim.Config{Nodes: outagePeers + 1}}
+
+func TestLostTriesHoldNothingUpAfterAnOutage(t *testing.T) {
+	for name, end := range map[string]func(*sim.Fabric){
+		"answers again": func(*sim.Fabric) {},
+		"restarts":      func(f *sim.Fabric) { f.RestartSM(false) },
+		"moves":         (*sim.Fabric).Failover,
+	} {
+		onFabric(t, outageFabric, func(t *testing.T, n *node) {
+			wait := n.duringOutage(t.Context())
+			pass(8 * time.Second)
+			end(n.fabric)
+			n.fabric.SetFaults(sim.Faults{})
+			const nextTry, noticesAnswer = 100 * time.Millisecond, 100 * time.Millisecond
+			if all := took(wait); all > nextTry+mostAdded+noticesAnswer {
+				t.Errorf("once the SM %s, IPoIB has its paths after %v", name, all)
+			}
+		})
+	}
+}
+
+func TestLostTriesLeaveTheWindowToNewQueries(t *testing.T) {
+	onFabric(t, outageFabric, func(t *testing.T, n *node) {
+		ctx, giveUp := context.WithCancel(t.Context())
+		wait := n.duringOutage(ctx)
+		giveUp()
+		wait()
+		pass(time.Second)
+		n.fabric.SetFaults(sim.Faults{})
+		if one := took(func() { n.check(n.path(plainMask, 1)) }); one > 0 {
+			t.Errorf("a new query takes %v", one)
+		}
+	})
+}
