@@ -79,3 +79,50 @@ func TestLostTriesLeaveTheWindowToNewQueries(t *testing.T) {
 		}
 	})
 }
+
+func TestTheKernelsQuickRetriesCostASilentSATwoTriesALookup(t *testing.T) {
+	onFabric(t, outageFabric, func(t *testing.T, n *node) {
+		wait := n.duringOutage(t.Context())
+		const lookups, probes = 10, 60
+		tries := n.cost(func() { pass(lookups * 1100 * time.Millisecond) }, mad.AttrPathRecord)
+		if tries > 2*lookups*outagePeers+probes {
+			t.Errorf("%d tries for %d lookups", tries, lookups*outagePeers)
+		}
+		n.fabric.SetFaults(sim.Faults{})
+		wait()
+	})
+}
+
+func TestTheKernelsQuickRetriesCostASlowSANothing(t *testing.T) {
+	onFabric(t, outageFabric, func(t *testing.T, n *node) {
+		n.fabric.SetFaults(sim.Faults{Latency: 630 * time.Millisecond})
+		var lookups sync.WaitGroup
+		tries := n.cost(func() {
+			for to := 1; to <= outagePeers; to++ {
+				lookups.Go(func() { n.lookUpLikeIPoIB(t.Context(), to) })
+			}
+			lookups.Wait()
+		}, mad.AttrPathRecord)
+		if probes := 3; tries > outagePeers+probes {
+			t.Errorf("%d tries for %d lookups", tries, outagePeers)
+		}
+	})
+}
+
+func TestANewSMIsNotSentTheQueriesOfClientsThatGaveUp(t *testing.T) {
+	onFabric(t, outageFabric, func(t *testing.T, n *node) {
+		ctx, giveUp := context.WithTimeout(t.Context(), 6*time.Second)
+		defer giveUp()
+		n.duringOutage(ctx)()
+		pass(3 * time.Second)
+		tries := n.cost(func() {
+			n.fabric.Failover()
+			n.fabric.SetFaults(sim.Faults{})
+			n.check(n.path(ipoibMask, 1))
+			pass(time.Minute)
+		}, mad.AttrPathRecord)
+		if tries > 2 {
+			t.Errorf("one lookup came with %d tries", tries)
+		}
+	})
+}

@@ -93,6 +93,7 @@ type Client struct {
 	turn     Lane
 	window   list.List // the calls that hold a place in it, oldest first
 	inFlight int       // those, and the ones that an automatic window has stopped counting
+	repeats  repeats
 	stats    counters
 }
 
@@ -140,8 +141,8 @@ func (c *Client) locate() error {
 	return nil
 }
 
-// SetSA directs all queries to addr from now on, those in flight included. With LID 0,
-// new queries fail with ErrNoSA.
+// SetSA directs all queries to addr from now on, those in flight included, unless they
+// are only awaited in case of a late answer. With LID 0, new queries fail with ErrNoSA.
 func (c *Client) SetSA(addr port.Addr) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -151,8 +152,12 @@ func (c *Client) SetSA(addr port.Addr) {
 		return
 	}
 	for _, k := range c.flying() {
-		c.forget(k) // the former SA's answers count no more
-		c.send(k)
+		if c.isLeftOver(k) {
+			c.void(k)
+		} else {
+			c.forget(k) // the former SA's answers count no more
+			c.send(k)
+		}
 	}
 }
 

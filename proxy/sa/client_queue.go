@@ -34,7 +34,8 @@ type call struct {
 	// While Repeat waits:
 	repeat   *time.Timer
 	repeatAt time.Time
-	wanted   time.Time // the latest time that it was given
+	wanted   time.Time     // the latest time that it was given
+	withheld *list.Element // in repeats.withheld
 }
 
 type lane struct {
@@ -161,6 +162,7 @@ func (c *Client) finish(k *call) []*Query {
 	if k.repeat != nil {
 		k.repeat.Stop()
 	}
+	c.stopWithholding(k)
 	c.forget(k)
 	delete(c.shared, k.key)
 	if k.queued != nil {

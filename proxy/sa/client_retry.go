@@ -14,14 +14,11 @@ import (
 // maxTransfer is how long a table's segments may keep arriving.
 const maxTransfer = time.Minute
 
-// maxTries bounds the tries of one call that Repeat adds to.
-const maxTries = 64
-
 // try is one sending of a call. Each has its own TID, and all stay valid until the
 // call ends: an SA that is merely slow answers the first after we sent the third.
 type try struct {
 	call *call
-	to   mad.LID
+	to   mad.LID // 0 once the SA has moved
 	sent time.Time
 }
 
@@ -46,6 +43,7 @@ func (c *Client) send(k *call) {
 	k.tids = append(k.tids, c.nextTID)
 	c.tries[c.nextTID] = try{call: k, to: to.LID, sent: time.Now()}
 	// A try that cannot be sent counts as lost: the link may be back for the next.
+	c.stopWithholding(k)
 	if k.sendErr = ErrNoSA; to.LID != 0 {
 		c.stats.Sent++
 		k.sendErr = c.agent.Send(k.req, to, patience)
@@ -129,49 +127,6 @@ func (c *Client) expire(k *call) {
 	deliver(waiters, reply, err)
 }
 
-// Repeat tells that the query is wanted anew since the given time, by a client that asked
-// again or by another. The tries before then may be lost, so unless an answer comes within
-// a quarter of a second of that time, one more is sent. All tries stay valid.
-func (q *Query) Repeat(since time.Time) {
-	c, k := q.client, q.call
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if k.done || !c.lastTryBefore(k, since) {
-		return
-	}
-	due := since.Add(maxDelay)
-	if k.repeat == nil {
-		k.repeat, k.repeatAt = time.AfterFunc(time.Until(due), func() { c.repeat(k) }), due
-	} else if due.Before(k.repeatAt) {
-		k.repeat.Reset(time.Until(due))
-		k.repeatAt = due
-	}
-	if since.After(k.wanted) {
-		k.wanted = since
-	}
-}
-
-func (c *Client) lastTryBefore(k *call, t time.Time) bool {
-	return len(k.tids) > 0 && c.tries[k.tids[len(k.tids)-1]].sent.Before(t)
-}
-
-func (c *Client) repeat(k *call) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	k.repeat = nil
-	full := k.late && c.cfg.Window > 0 && !c.hasRoom(&c.lanes[k.o.Lane])
-	if k.done || full || len(k.tids) >= maxTries || !c.lastTryBefore(k, k.wanted) {
-		return
-	}
-	c.stats.Retries++
-	if k.late {
-		k.late = false
-		c.launch(k)
-	} else {
-		c.send(k)
-	}
-}
-
 func (c *Client) receive(p port.Packet) {
 	c.mu.Lock()
 	waiters := c.accept(p)
@@ -196,6 +151,7 @@ func (c *Client) accept(p port.Packet) []*Query {
 		return nil
 	}
 	c.stats.observe(m, time.Since(t.sent))
+	defer c.noteAnswer(t)
 	if m.Status()&mad.StatusBusy != 0 {
 		c.stats.Busy++
 		if k.retries > 0 {
