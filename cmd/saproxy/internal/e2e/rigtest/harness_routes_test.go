@@ -173,11 +173,20 @@ func (n node) pinAll(t *testing.T) {
 	t.Helper()
 	var batch strings.Builder
 	for to := range node(numNodes) {
-		gid := to.gid()
-		address := strings.ReplaceAll(fmt.Sprintf("00 00 00 02 % x", gid[:]), " ", ":") // a QPN and the GID
-		fmt.Fprintf(&batch, "neighbour replace %v lladdr %s dev %s nud permanent\n", to.pinned(0).Addr(), address, n.netdev())
+		batch.WriteString(n.neighbour(to.pinned(0).Addr(), to.gid()))
 	}
+	n.ipBatch(t, batch.String())
+}
+
+// neighbour returns the line of an ipBatch that has this node resolve an address to a GID.
+func (n node) neighbour(ip netip.Addr, gid mad.GID) string {
+	address := strings.ReplaceAll(fmt.Sprintf("00 00 00 02 % x", gid[:]), " ", ":") // a QPN and the GID
+	return fmt.Sprintf("neighbour replace %v lladdr %s dev %s nud permanent\n", ip, address, n.netdev())
+}
+
+func (n node) ipBatch(t *testing.T, lines string) {
+	t.Helper()
 	file := t.TempDir() + "/batch"
-	writeFile(t, file, batch.String())
+	writeFile(t, file, lines)
 	run(t, n.on("ip", "-batch", file)...)
 }
