@@ -5,22 +5,23 @@ type Attr uint16
 
 // The SA attributes that code here refers to. String knows the names of the others.
 const (
-	AttrClassPortInfo    Attr = 0x01
-	AttrNotice           Attr = 0x02
-	AttrInformInfo       Attr = 0x03
-	AttrNodeRecord       Attr = 0x11
-	AttrPortInfoRecord   Attr = 0x12
-	AttrSwitchInfoRecord Attr = 0x14
-	AttrLFTRecord        Attr = 0x15
-	AttrSMInfoRecord     Attr = 0x18
-	AttrLinkRecord       Attr = 0x20
-	AttrGUIDInfoRecord   Attr = 0x30
-	AttrServiceRecord    Attr = 0x31
-	AttrPKeyTableRecord  Attr = 0x33
-	AttrPathRecord       Attr = 0x35
-	AttrMCMemberRecord   Attr = 0x38
-	AttrMultiPathRecord  Attr = 0x3a
-	AttrInformInfoRecord Attr = 0xf3
+	AttrClassPortInfo            Attr = 0x01
+	AttrNotice                   Attr = 0x02
+	AttrInformInfo               Attr = 0x03
+	AttrNodeRecord               Attr = 0x11
+	AttrPortInfoRecord           Attr = 0x12
+	AttrSwitchInfoRecord         Attr = 0x14
+	AttrLFTRecord                Attr = 0x15
+	AttrSMInfoRecord             Attr = 0x18
+	AttrLinkRecord               Attr = 0x20
+	AttrGUIDInfoRecord           Attr = 0x30
+	AttrServiceRecord            Attr = 0x31
+	AttrPKeyTableRecord          Attr = 0x33
+	AttrPathRecord               Attr = 0x35
+	AttrMCMemberRecord           Attr = 0x38
+	AttrMultiPathRecord          Attr = 0x3a
+	AttrServiceAssociationRecord Attr = 0x3b
+	AttrInformInfoRecord         Attr = 0xf3
 )
 
 var attrNames = map[Attr]string{
@@ -31,7 +32,7 @@ var attrNames = map[Attr]string{
 	AttrLinkRecord: "LinkRecord", AttrGUIDInfoRecord: "GUIDInfoRecord",
 	AttrServiceRecord: "ServiceRecord", AttrPKeyTableRecord: "PKeyTableRecord", AttrPathRecord: "PathRecord",
 	0x36: "VLArbitrationTableRecord", AttrMCMemberRecord: "MCMemberRecord", 0x39: "TraceRecord",
-	AttrMultiPathRecord: "MultiPathRecord", 0x3b: "ServiceAssociationRecord", AttrInformInfoRecord: "InformInfoRecord",
+	AttrMultiPathRecord: "MultiPathRecord", AttrServiceAssociationRecord: "ServiceAssociationRecord", AttrInformInfoRecord: "InformInfoRecord",
 }
 
 // Size returns the attribute's length on the wire, or 0 for one that is opaque here.

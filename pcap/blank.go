@@ -13,11 +13,11 @@ func Blank(m mad.Message) {
 	switch m.Attr() {
 	case mad.AttrServiceRecord:
 		at, size = 32, 16
-	case attrServiceAssociationRecord:
+	case mad.AttrServiceAssociationRecord:
 		at, size = 0, 16
-	case attrPortInfoRecord:
+	case mad.AttrPortInfoRecord:
 		at, size = 4, 8
-	case attrSMInfoRecord:
+	case mad.AttrSMInfoRecord:
 		at, size = 12, 8
 	default:
 		return

@@ -17,22 +17,21 @@ type Field struct {
 	Mask mad.Mask // its bits in a query's component mask; 0 if it has none, or they are not known
 	Key  bool     // with the other keys, it tells a table's records apart
 
-	kind       fieldKind
+	kind       mad.Form
 	bit, width int // a width of 0 is the rest of the record
 }
 
-type fieldKind uint8
+var opaqueFields = []Field{{Name: "data", kind: mad.AsBytes}}
 
-const (
-	number fieldKind = iota
-	flag
-	hexNumber
-	mtu
-	rate
-	gid
-	text
-	octets
-)
+var attrFields = func() map[mad.Attr][]Field {
+	fields := map[mad.Attr][]Field{}
+	for attr, layout := range mad.Layouts() {
+		for _, c := range layout {
+			fields[attr] = append(fields[attr], Field{c.Name, c.Mask, c.Key, c.Form, c.Bit, c.Width})
+		}
+	}
+	return fields
+}()
 
 // Fields returns the fields of an attribute's records, in their order on the wire,
 // without reserved bits and secret keys. An attribute that is not known has one field,
@@ -71,22 +70,22 @@ func (f *Field) AppendText(b, record []byte) []byte {
 		return append(b, '-')
 	}
 	switch f.kind {
-	case flag:
+	case mad.AsFlag:
 		return strconv.AppendBool(b, f.uint(record) != 0)
-	case hexNumber:
+	case mad.AsHex:
 		return hex.AppendEncode(append(b, "0x"...), f.bytes(record))
-	case gid:
+	case mad.AsGID:
 		return appendGID(b, (*mad.GID)(record[f.bit/8:]))
-	case text:
+	case mad.AsText:
 		return strconv.AppendQuote(b, f.text(record))
-	case octets:
+	case mad.AsBytes:
 		// Trailing zeros are left out: they cannot be told from a MAD's padding.
 		return hex.AppendEncode(b, bytes.TrimRight(f.bytes(record), "\x00"))
-	case mtu:
+	case mad.AsMTU:
 		if size := mad.MTU(f.uint(record)).Bytes(); size != 0 {
 			return appendDecimal(b, uint64(size))
 		}
-	case rate:
+	case mad.AsRate:
 		if mbps := mad.Rate(f.uint(record)).Mbps(); mbps%1000 != 0 {
 			return append(strconv.AppendFloat(b, float64(mbps)/1000, 'f', -1, 64), "Gb/s"...)
 		} else if mbps != 0 {
@@ -102,11 +101,11 @@ func (f *Field) AppendJSON(b, record []byte) []byte {
 	switch {
 	case !f.In(record):
 		return append(b, "null"...)
-	case f.kind == number || f.kind == mtu || f.kind == rate:
+	case f.kind == mad.AsDecimal || f.kind == mad.AsMTU || f.kind == mad.AsRate:
 		return appendDecimal(b, f.uint(record))
-	case f.kind == flag:
+	case f.kind == mad.AsFlag:
 		return strconv.AppendBool(b, f.uint(record) != 0)
-	case f.kind == text:
+	case f.kind == mad.AsText:
 		return appendASCIIString(b, f.text(record))
 	}
 	return append(f.AppendText(append(b, '"'), record), '"')

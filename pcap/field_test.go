@@ -26,8 +26,9 @@ func fieldsJSON(t interface{ Fatal(...any) }, attr mad.Attr, record []byte) map[
 }
 
 func agreesWithMAD[T any](t *testing.T, attr mad.Attr, parse func([]byte) (T, error)) {
+	size := max(attr.Size(), mad.GUIDInfoRecordSize)
 	rapid.Check(t, func(t *rapid.T) {
-		record := rapid.SliceOfN(rapid.Byte(), attr.Size(), attr.Size()).Draw(t, "record")
+		record := rapid.SliceOfN(rapid.Byte(), size, size).Draw(t, "record")
 		parsed, _ := parse(record)
 		text, _ := json.Marshal(parsed)
 		var want map[string]any
@@ -48,6 +49,9 @@ func TestFieldsAgreeWithPackageMAD(t *testing.T) {
 	agreesWithMAD(t, mad.AttrNotice, mad.ParseNotice)
 	agreesWithMAD(t, mad.AttrInformInfo, mad.ParseInformInfo)
 	agreesWithMAD(t, mad.AttrClassPortInfo, mad.ParseClassPortInfo)
+	agreesWithMAD(t, mad.AttrLinkRecord, mad.ParseLinkRecord)
+	agreesWithMAD(t, mad.AttrSMInfoRecord, mad.ParseSMInfoRecord)
+	agreesWithMAD(t, mad.AttrGUIDInfoRecord, mad.ParseGUIDInfoRecord)
 }
 
 func TestFormattingIsTheStandardLibrarys(t *testing.T) {
@@ -68,7 +72,7 @@ func TestFormattingIsTheStandardLibrarys(t *testing.T) {
 
 func TestBlankLeavesOnlyKeysOut(t *testing.T) {
 	for attr, secret := range map[mad.Attr]int{
-		mad.AttrServiceRecord: 16, attrServiceAssociationRecord: 16, attrPortInfoRecord: 8, attrSMInfoRecord: 8, mad.AttrPathRecord: 0,
+		mad.AttrServiceRecord: 16, mad.AttrServiceAssociationRecord: 16, mad.AttrPortInfoRecord: 8, mad.AttrSMInfoRecord: 8, mad.AttrPathRecord: 0,
 	} {
 		// Two records, and a third that is cut after its key.
 		m := mad.NewRequest(mad.GetTable, attr, 0, nil).AppendReply(nil, 176, bytes.Repeat([]byte{0xee}, 2*176+50))

@@ -138,7 +138,7 @@ func TestAnInterfaceForEachDirection(t *testing.T) {
 }
 
 func TestBlankingSegmentsIsBlankingTheirMessage(t *testing.T) {
-	for attr, stride := range map[mad.Attr]int{mad.AttrServiceRecord: 176, attrPortInfoRecord: 72, attrSMInfoRecord: 32, attrServiceAssociationRecord: 80} {
+	for attr, stride := range map[mad.Attr]int{mad.AttrServiceRecord: 176, mad.AttrPortInfoRecord: 72, mad.AttrSMInfoRecord: 32, mad.AttrServiceAssociationRecord: 80} {
 		table := mad.NewRequest(mad.GetTable, attr, 0, nil).AppendReply(nil, stride, bytes.Repeat([]byte{0xff}, 40*stride))
 		var got []mad.Message
 		for segment := range rmpp.Segments(table) {
