@@ -68,7 +68,7 @@ type Launch struct {
 	Dropped     uint64  `json:"sa_dropped"`
 	Packets     uint64  `json:"packets"`
 	SABusy      float64 `json:"sa_busy_seconds"`
-	Seconds     float64 `json:"seconds"`
+	Seconds     float64 `json:"seconds"` // that this machine took to simulate it
 	Right       int64   `json:"right"`
 	Wrong       int64   `json:"wrong"`
 	Failed      int64   `json:"failed"`

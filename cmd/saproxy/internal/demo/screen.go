@@ -122,8 +122,7 @@ func (s *Screen) conclude(r Report) {
 	row("other queries", func(l Launch) (string, style) { return grouped(l.SAQueries - l.PathQueries), "" })
 	row("dropped by the SA", func(l Launch) (string, style) { return trouble(int64(l.Dropped)) })
 	row("packets on the wire", func(l Launch) (string, style) { return grouped(l.Packets), "" })
-	row("SA busy for", func(l Launch) (string, style) { return fmt.Sprintf("%.2f s", l.SABusy), "" })
-	row("launch took", func(l Launch) (string, style) { return fmt.Sprintf("%.2f s", l.Seconds), bold })
+	row("SA busy for", func(l Launch) (string, style) { return fmt.Sprintf("%.2f s", l.SABusy), bold })
 	row("failed lookups", func(l Launch) (string, style) { return trouble(l.Failed) })
 	row("wrong answers", func(l Launch) (string, style) { return trouble(l.Wrong) })
 	if r.Check() != nil {
