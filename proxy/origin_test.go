@@ -86,7 +86,7 @@ func TestALoggerThatBlocksHoldsNothingUp(t *testing.T) {
 	}
 	onFabric(t, setup{engine: blocked}, func(t *testing.T, n *node) {
 		defer unread.Close()
-		for i := range 300 { // each is a log line
+		for i := range 1100 { // each is a log line
 			n.fabric.SetPKeys(0, mad.DefaultPKey, mad.PKey(0x8001+i))
 			pass(time.Second)
 			n.check(n.path(plainMask, 1))

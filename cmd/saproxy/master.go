@@ -59,11 +59,9 @@ reloads its rules. Nodes use it once [master] public_key names its public key.`,
 		signal.Notify(reload, syscall.SIGHUP)
 		signal.Ignore(syscall.SIGPIPE) // the master must outlive the reader of its log
 
-		stderr := logs.NewQueue(cmd.ErrOrStderr())
-		defer stderr.Close()
-		logger, flush := logs.New(stderr, log.Format == config.LogJSON, log.Level)
-		defer flush()
-		opts.Log, opts.Reload = logger, reload
+		logger := logs.New(cmd.ErrOrStderr(), log.Format == config.LogJSON, log.Level)
+		defer logger.Flush()
+		opts.Log, opts.Reload = logger.Logger, reload
 		return service.Run(ctx, opts)
 	}
 	return cmd

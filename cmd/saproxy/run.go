@@ -70,12 +70,9 @@ Without --port it serves every InfiniBand port, and those that appear later.`,
 		if err != nil {
 			return usageError(err)
 		}
-		stderr := logs.NewQueue(cmd.ErrOrStderr())
-		defer stderr.Close()
-		opts.LogDropped = stderr.Dropped
-		var flush func()
-		opts.Log, flush = logs.New(stderr, log.Format == config.LogJSON, log.Level)
-		defer flush()
+		logger := logs.New(cmd.ErrOrStderr(), log.Format == config.LogJSON, log.Level)
+		defer logger.Flush()
+		opts.Log, opts.LogDropped = logger.Logger, logger.Dropped
 		return daemon.Run(ctx, opts, cfg)
 	}
 	return cmd

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/saproxy/saproxy/proxy"
 )
 
 // Each message passes burst times per port and window. When the window ends, the last of
@@ -17,16 +19,31 @@ const (
 	maxWindows = 256 // further kinds of messages share one
 )
 
-// New returns a logger that writes text or JSON to w. Debug messages are never held back.
-// Call flush before the program ends.
-func New(w io.Writer, asJSON bool, level slog.Leveler) (log *slog.Logger, flush func()) {
+// Log is the program's logger. It never waits for its reader.
+type Log struct {
+	*slog.Logger
+	handler handler
+}
+
+// New returns a log that writes text or JSON to w. Debug messages are never held back.
+func New(w io.Writer, asJSON bool, level slog.Leveler) Log {
 	opts := &slog.HandlerOptions{Level: level}
 	var out slog.Handler = slog.NewTextHandler(w, opts)
 	if asJSON {
 		out = slog.NewJSONHandler(w, opts)
 	}
-	l := &limiter{windows: map[kind]*tally{}}
-	return slog.New(handler{out: out, limiter: l}), l.flush
+	queue := proxy.NewLogQueue(out)
+	h := handler{out: queue, queue: queue, level: level, limiter: &limiter{windows: map[kind]*tally{}}}
+	return Log{slog.New(h), h}
+}
+
+// Dropped returns how many lines were lost because nothing read them.
+func (l Log) Dropped() uint64 { return l.handler.Dropped() }
+
+// Flush writes what was held back. Call it before the program ends.
+func (l Log) Flush() {
+	l.handler.limiter.flush()
+	l.handler.queue.Flush()
 }
 
 type unabridgedKey struct{}
@@ -96,14 +113,17 @@ func (t *tally) summarize() {
 }
 
 type handler struct {
-	out     slog.Handler
+	out     slog.Handler // the queue, with this handler's attributes
+	queue   proxy.LogQueue
+	level   slog.Leveler
 	limiter *limiter
 	port    string
 }
 
-func (h handler) Enabled(ctx context.Context, level slog.Level) bool {
-	return h.out.Enabled(ctx, level)
-}
+func (h handler) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level.Level() }
+
+// Dropped also tells an engine that it needs no queue of its own.
+func (h handler) Dropped() uint64 { return h.queue.Dropped() }
 
 func (h handler) Handle(ctx context.Context, r slog.Record) error {
 	r.Attrs(func(a slog.Attr) bool {

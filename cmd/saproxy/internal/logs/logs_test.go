@@ -34,15 +34,17 @@ func (o *output) take() []string {
 func TestFloodEndsOnItsLastMessage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out output
-		log, _ := New(&out, true, slog.LevelInfo)
+		log := New(&out, true, slog.LevelInfo)
 		for i := range 1000 {
 			log.With("port", "a").Warn("SA silent", "try", i)
 		}
+		synctest.Wait()
 		if lines := out.take(); len(lines) != burst {
 			t.Fatalf("a flood logged %d lines, want %d", len(lines), burst)
 		}
 		log.Warn("SA silent", "port", "b")
 		log.Warn("something else", "port", "a")
+		synctest.Wait()
 		if lines := out.take(); len(lines) != 2 {
 			t.Fatalf("the flood hid another port or message: %q", lines)
 		}
@@ -58,6 +60,7 @@ func TestFloodEndsOnItsLastMessage(t *testing.T) {
 			t.Fatalf("the window ended with %q", lines)
 		}
 		log.Warn("SA silent", "port", "a")
+		synctest.Wait()
 		if len(out.take()) != 1 {
 			t.Error("the message is still held back after its window")
 		}
@@ -66,11 +69,11 @@ func TestFloodEndsOnItsLastMessage(t *testing.T) {
 
 func TestVariedMessagesAreBounded(t *testing.T) {
 	var out output
-	log, flush := New(&out, false, slog.LevelInfo)
+	log := New(&out, false, slog.LevelInfo)
 	for i := range 10 * maxWindows {
 		log.Warn(fmt.Sprint("fault ", i))
 	}
-	flush()
+	log.Flush()
 	lines := out.take()
 	if len(lines) != maxWindows+burst+1 || !strings.Contains(lines[len(lines)-1], "suppressed=") {
 		t.Errorf("logged %d lines, the last being %q", len(lines), lines[len(lines)-1])
@@ -80,10 +83,11 @@ func TestVariedMessagesAreBounded(t *testing.T) {
 func TestDebugIsNotLimited(t *testing.T) {
 	for level, want := range map[slog.Level]int{slog.LevelDebug: 100, slog.LevelInfo: 0} {
 		var out output
-		log, _ := New(&out, false, level)
+		log := New(&out, false, level)
 		for range 100 {
 			log.Debug("query")
 		}
+		log.Flush()
 		if got := len(out.take()); got != want {
 			t.Errorf("at level %v: %d lines, want %d", level, got, want)
 		}

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/logs"
@@ -33,16 +34,19 @@ func TestFlappingLinkCannotPushAnEditOut(t *testing.T) {
 	}
 }
 
-func TestLogNamesEveryPortUntilItIsFlooded(t *testing.T) {
+func TestLogNamesEveryPortUntilItIsFlooded(t *testing.T) { synctest.Test(t, logNamesEveryPort) }
+
+func logNamesEveryPort(t *testing.T) {
 	var out strings.Builder
-	log, flush := logs.New(&out, false, slog.LevelInfo)
-	h := New(log)
+	log := logs.New(&out, false, slog.LevelInfo)
+	h := New(log.Logger)
 	var all []Port
 	for n := 1; n <= 500; n++ {
 		h.Add(Event{Time: night, Kind: Left, Ports: []Port{host(n)}})
 		all = append(all, host(n))
 	}
 	h.Add(Event{Time: night, Kind: Came, Ports: all})
+	synctest.Wait() // for the log's queue
 	for _, p := range all {
 		if n := strings.Count(out.String(), p.Name); n != 2 {
 			t.Fatalf("the log names %s %d times, not twice", p.Name, n)
@@ -50,8 +54,9 @@ func TestLogNamesEveryPortUntilItIsFlooded(t *testing.T) {
 	}
 	for range logBurst + 1000 {
 		h.Add(Event{Time: night, Kind: Sweep})
+		synctest.Wait()
 	}
-	flush()
+	log.Flush()
 	if lines := strings.Count(out.String(), "\n"); lines > logBurst+10 || !strings.Contains(out.String(), "suppressed=") {
 		t.Errorf("a flood made %d lines", lines)
 	}
