@@ -75,6 +75,9 @@ func (e *Engine) hit(client policy.Client, req mad.Message, status mad.Status, d
 	now := e.loop.Now()
 	e.loop.Lock()
 	defer e.loop.Unlock()
+	if e.shadow != nil {
+		return nil, 0
+	}
 	resp, outcome := e.lookup(nil, req, d, now)
 	if resp != nil {
 		e.count.answered(client, outcome, d.Rule)

@@ -44,6 +44,10 @@ type CacheConfig struct {
 	UnsubscribedTTL time.Duration
 	NegativeTTL     time.Duration // of "no records"; 0 keeps none
 	ServeStale      time.Duration // past the TTL, only while the SA is silent
+
+	// Shadow gives every client the SA's own answer, whatever the policy says. The cache runs
+	// beside that, and Status.Shadow tells what it would have done.
+	Shadow bool
 }
 
 // ReplicaConfig says when whole tables are fetched.

@@ -44,6 +44,7 @@ type counters struct {
 	queries      [clients][len(outcomeNames)]uint64
 	rules        map[string]*uint64
 	failedMisses uint64
+	denied       uint64 // by a rule
 	notices      uint64
 	failures     []Failure // the latest last
 	serviceIDs   serviceIDMisses
@@ -107,6 +108,7 @@ func (c *counters) report(s *Status, now store.Time) {
 	for i, name := range dropNames {
 		s.Drops[name] = c.drops[i].Load()
 	}
+	s.Denied = c.denied
 	s.Notices, s.Failures, s.Warnings = c.notices, append([]Failure{}, c.failures...), []string{}
 	if n := c.serviceIDs.recent(now); n >= manyServiceIDMisses {
 		s.Warnings = append(s.Warnings, fmt.Sprintf(

@@ -59,6 +59,7 @@ type Engine struct {
 	router   router
 	misses   misses
 	count    counters
+	shadow   *shadow // nil outside shadow mode
 
 	storageInUse bool
 }
@@ -122,6 +123,7 @@ func (e *Engine) wire() {
 		keeper{e}, e.port, e.upstream, e.subs, e.log)
 	e.tables = fetch.New(e.upstream, e.store, e.fabric, e.log, e.misses.answerWaiters)
 	e.count.rules = map[string]*uint64{}
+	e.setShadow(cfg.Cache.Shadow)
 	e.router.pending.mads = map[sentMAD]*query{}
 	e.misses = misses{e: e, sa: e.upstream, flights: map[cache.Key]*flight{}}
 }
@@ -154,8 +156,8 @@ func (e *Engine) Close() error {
 // SetPolicy replaces the policy for all later queries. Nil caches whatever can be cached.
 func (e *Engine) SetPolicy(p policy.Policy) { e.policy.Store(&p) }
 
-// Reconfigure applies the TTLs, the sweep periods and the master of cfg, and ignores the
-// rest. What is held stays.
+// Reconfigure applies the TTLs, the sweep periods, the shadow mode and the master of cfg, and
+// ignores the rest. What is held stays.
 func (e *Engine) Reconfigure(cfg Config) error {
 	if err := cfg.check(); err != nil {
 		return err
@@ -164,6 +166,7 @@ func (e *Engine) Reconfigure(cfg Config) error {
 		return err
 	}
 	e.loop.Do(func() {
+		e.setShadow(cfg.Cache.Shadow)
 		e.store.SetTTLs(cfg.ttls())
 		e.fabric.FollowTTLs()
 		e.tables.RescheduleSweeps()

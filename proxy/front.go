@@ -57,7 +57,7 @@ func (f *front) serve(p port.Packet) {
 	now := e.loop.Now()
 
 	e.loop.Lock()
-	if where := placeOf(&p.From, &e.fabric.View().Port); status == mad.StatusOK && (where == local || where == stranger && e.cfg.Remote) {
+	if where := placeOf(&p.From, &e.fabric.View().Port); status == mad.StatusOK && e.shadow == nil && (where == local || where == stranger && e.cfg.Remote) {
 		if resp, outcome := e.lookup(f.buffer[:0], req, &d, now); resp != nil {
 			e.count.answered(policy.MAD, outcome, d.Rule)
 			e.loop.Unlock()

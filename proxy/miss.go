@@ -77,7 +77,7 @@ func (m *misses) start(q *query) {
 		m.join(f, q)
 	case m.awaitTable(q, hasStale):
 	default:
-		m.join(m.startQuery(question, e.options(q)), q)
+		m.join(m.startFor(q), q)
 	}
 }
 
@@ -85,7 +85,7 @@ func (m *misses) start(q *query) {
 // may miss a notice and cannot be kept, so it is fetched again for the next to ask.
 func (m *misses) wakeWith(q *query) {
 	e, options := m.e, m.e.options(q)
-	m.join(m.startQuery(q.question(), options), q)
+	m.join(m.startFor(q), q)
 	e.fabric.Wake(q.plan.Key.IsNode())
 	if !e.fabric.Waking() {
 		return
@@ -200,26 +200,46 @@ func (m *misses) recheck(question store.Question) {
 	}
 }
 
+// startFor starts q's own flight. In shadow mode the client has asked the SA already, and
+// its answer will do if it is to the same question.
+func (m *misses) startFor(q *query) *flight {
+	question, o := q.question(), m.e.options(q)
+	if !q.rehearsal || !q.trial.canLend(&question) {
+		return m.startQuery(question, o)
+	}
+	f := m.newFlight(question, q.trial.sent, o)
+	q.trial.lend(question, func(r sa.Reply, err error) { m.land(f, r, err) })
+	return f
+}
+
 func (m *misses) startQuery(question store.Question, o sa.Options) *flight {
-	e, key := m.e, question.Key
-	m.started++
-	f := &flight{number: m.started, question: question, stamp: e.store.Stamp(e.loop.Now()), retries: o.Retries >= 0}
-	m.flights[key] = f
-	if key.HasEnds() { // a healthy SA may ignore a table, or a NodeRecord
+	e := m.e
+	f := m.newFlight(question, e.store.Stamp(e.loop.Now()), o)
+	if question.Key.HasEnds() { // a healthy SA may ignore a table, or a NodeRecord
 		e.loop.After(&f.overdue, fabric.SlowAnswer, func() { e.fabric.Overdue(f.stamp.At) })
 	}
-	m.sa.Ask(&f.call, question.Request(), o, func(r sa.Reply, err error) {
-		f.overdue.Stop()
-		if m.flights[key] == f {
-			delete(m.flights, key)
-		}
-		if err != nil {
-			m.handleFailure(f, err)
-		} else {
-			m.handleReply(f, r)
-		}
-	})
+	m.sa.Ask(&f.call, question.Request(), o, func(r sa.Reply, err error) { m.land(f, r, err) })
 	return f
+}
+
+func (m *misses) newFlight(question store.Question, sent cache.Stamp, o sa.Options) *flight {
+	m.started++
+	f := &flight{number: m.started, question: question, stamp: sent, retries: o.Retries >= 0}
+	m.flights[question.Key] = f
+	return f
+}
+
+// land ends a flight.
+func (m *misses) land(f *flight, r sa.Reply, err error) {
+	f.overdue.Stop()
+	if key := f.question.Key; m.flights[key] == f {
+		delete(m.flights, key)
+	}
+	if err != nil {
+		m.handleFailure(f, err)
+	} else {
+		m.handleReply(f, r)
+	}
 }
 
 func (m *misses) handleFailure(f *flight, err error) {
@@ -258,6 +278,7 @@ func (m *misses) handleReply(f *flight, r sa.Reply) {
 // learn acts on a sound answer, and keeps it.
 func (m *misses) learn(f *flight, v *store.Verdict) {
 	e := m.e
+	e.shadow.sawAnswer(&f.question, v)
 	if v.Mismatch != nil {
 		e.fabric.Mismatch(v.Mismatch)
 	} else if v.Compared {

@@ -4,7 +4,6 @@ import (
 	"container/list"
 
 	"github.com/saproxy/saproxy/mad"
-	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
 	"github.com/saproxy/saproxy/proxy/port"
 )
@@ -16,7 +15,7 @@ const (
 
 // pendingQueries is the queries that wait for an answer.
 type pendingQueries struct {
-	byClient [clients]list.List // oldest first
+	byClient [2 * clients]list.List // oldest first; see queueOf
 	bytes    int
 	mads     map[sentMAD]*query
 }
@@ -38,6 +37,14 @@ func sentMADOf(q *query) (sentMAD, bool) {
 	return sentMAD{from.LID, from.QP, from.GRH.GID, string(q.req[:min(len(q.req), mad.Size)])}, true
 }
 
+// queueOf gives rehearsals queues of their own, so that they keep no client's query out.
+func (p *pendingQueries) queueOf(q *query) *list.List {
+	if q.rehearsal {
+		return &p.byClient[clients+int(q.from.client())]
+	}
+	return &p.byClient[q.from.client()]
+}
+
 // original returns the waiting query that q is a retransmission of, or nil.
 func (p *pendingQueries) original(q *query) *query {
 	if id, ok := sentMADOf(q); ok {
@@ -51,15 +58,15 @@ func (p *pendingQueries) add(q *query) bool {
 	if id, ok := sentMADOf(q); ok {
 		p.mads[id] = q
 	}
-	waiting := &p.byClient[q.from.client()]
+	waiting := p.queueOf(q)
 	q.pending = waiting.PushBack(q)
 	p.bytes += longBytes(q)
 	return waiting.Len() <= maxPending && (longBytes(q) == 0 || p.bytes <= maxPendingBytes)
 }
 
-// oldestIfFull returns the query of a kind of client that has waited longest, if that kind can have no more.
-func (p *pendingQueries) oldestIfFull(client policy.Client) *query {
-	if waiting := &p.byClient[client]; waiting.Len() >= maxPending {
+// oldestIfFull returns the query that has waited longest in q's queue, if that can have no more.
+func (p *pendingQueries) oldestIfFull(q *query) *query {
+	if waiting := p.queueOf(q); waiting.Len() >= maxPending {
 		return waiting.Front().Value.(*query)
 	}
 	return nil
@@ -69,13 +76,13 @@ func (p *pendingQueries) remove(q *query) {
 	if id, ok := sentMADOf(q); ok {
 		delete(p.mads, id)
 	}
-	p.byClient[q.from.client()].Remove(q.pending)
+	p.queueOf(q).Remove(q.pending)
 	q.pending = nil
 	p.bytes -= longBytes(q)
 }
 
 func longBytes(q *query) int {
-	if len(q.req) > mad.Size {
+	if len(q.req) > mad.Size && !q.rehearsal {
 		return len(q.req)
 	}
 	return 0

@@ -30,6 +30,9 @@ type query struct {
 	timer   loop.Timer // ends its present wait
 	call    *loop.Call // to the SA, once there is one
 	claimed bool       // it has had the Report method taken for it
+
+	trial     *trial // if it came in shadow mode
+	rehearsal bool   // it is the half of that trial which no client waits for
 }
 
 func (q *query) ended() bool { return q.pending == nil }
@@ -72,7 +75,7 @@ func (r *router) admit(q *query) {
 		return
 	}
 	// Queries that an outage has left waiting must not keep new ones out.
-	if oldest := r.pending.oldestIfFull(q.from.client()); oldest != nil && q.arrived-oldest.arrived >= maxShareAge {
+	if oldest := r.pending.oldestIfFull(q); oldest != nil && q.arrived-oldest.arrived >= maxShareAge {
 		r.fail(oldest, sa.ErrTimeout)
 	}
 	fits := r.pending.add(q)
@@ -110,7 +113,10 @@ func (r *router) dispatch(q *query) {
 	case q.refusal != mad.StatusOK:
 		e.count.drop(dropUnsupported)
 		r.refuse(q, q.refusal)
+	case e.shadow != nil && q.trial == nil && !q.heldOnly:
+		r.split(q)
 	case d.Action == policy.Deny:
+		e.count.denied++
 		r.refuse(q, mad.StatusDenied)
 	case isSubscription(q.req) && r.inform(q, where):
 	case where == stranger && isWrite(q.req):
@@ -155,7 +161,7 @@ func (r *router) finish(q *query, reply sa.Reply, outcome Outcome) {
 		return
 	}
 	if status := reply.Message.Status(); status != mad.StatusOK {
-		r.e.count.failed(q.from.client(), q.req, fmt.Sprintf("status %v (%v)", status, outcome))
+		r.counters(q).failed(q.from.client(), q.req, fmt.Sprintf("status %v (%v)", status, outcome))
 	}
 	r.end(q, outcome)
 	q.from.reply(reply, outcome, q.decision.Rule)
@@ -163,19 +169,19 @@ func (r *router) finish(q *query, reply sa.Reply, outcome Outcome) {
 
 // fail ends q without a response, unless it has ended.
 func (r *router) fail(q *query, err error) {
-	e := r.e
 	if q.ended() {
 		return
 	}
+	count := r.counters(q)
 	outcome := OutcomeUnanswered
 	if errors.Is(err, sa.ErrOverload) {
 		outcome = OutcomeShed
-		e.count.drop(dropOverload)
+		count.drop(dropOverload)
 	}
 	if q.missed {
-		e.count.failedMisses++
+		count.failedMisses++
 	}
-	e.count.failed(q.from.client(), q.req, err.Error())
+	count.failed(q.from.client(), q.req, err.Error())
 	r.end(q, outcome)
 	q.from.fail(err)
 }
@@ -183,5 +189,13 @@ func (r *router) fail(q *query, err error) {
 func (r *router) end(q *query, outcome Outcome) {
 	r.pending.remove(q)
 	q.timer.Stop()
-	r.e.count.answered(q.from.client(), outcome, q.decision.Rule)
+	r.counters(q).answered(q.from.client(), outcome, q.decision.Rule)
+}
+
+// counters keeps what would have happened apart from what has.
+func (r *router) counters(q *query) *counters {
+	if q.rehearsal {
+		return &q.trial.shadow.count
+	}
+	return &r.e.count
 }

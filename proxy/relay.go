@@ -13,6 +13,10 @@ func isWrite(req mad.Message) bool { return req.Method() == mad.Set || req.Metho
 // relay passes q to the SA untouched, and the response back.
 func (r *router) relay(q *query) {
 	e := r.e
+	if q.rehearsal { // the client's own query has been relayed
+		r.end(q, OutcomeForwarded)
+		return
+	}
 	o, info := e.options(q), &e.fabric.View().Port
 	if from, ok := q.from.sender(); ok && q.from.place(info) != stranger {
 		o.Via = &port.Addr{SL: from.SL, PKeyIndex: from.PKeyIndex, PathBits: uint8(from.LID - info.LID)}

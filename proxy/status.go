@@ -34,6 +34,11 @@ type Status struct {
 	Misses    uint64 `json:"misses"`     // queries that could have been hits
 	SAQueries uint64 `json:"sa_queries"` // all requests sent to the SA, retries and background work included
 	Saved     uint64 `json:"saved"`      // queries answered less SAQueries, or 0
+	Denied    uint64 `json:"denied"`     // by a rule
+
+	Comparisons uint64        `json:"comparisons"`      // of a held answer with the SA's
+	Differences uint64        `json:"differences"`      // among those, which nothing had announced
+	Shadow      *ShadowStatus `json:"shadow,omitempty"` // in shadow mode
 
 	Entries    int     `json:"entries"`
 	Bytes      int     `json:"bytes"`
@@ -97,6 +102,8 @@ func (e *Engine) Status() Status {
 		Drops: map[string]uint64{}, Invalidations: map[string]uint64{}, Master: e.master.status(),
 		SA: e.sa.Stats(), Degraded: e.degraded(), Storage: e.storageStatus(),
 	}
+	evidence := e.store.Evidence()
+	s.Comparisons, s.Differences, s.Shadow = evidence.Comparisons, evidence.Differences, e.shadowStatus()
 	s.Subscriptions, s.Subscribers, s.Drops["dead_subscriber"] = e.subs.Counts()
 	s.Drops["unclaimed"], s.Drops["log_line"] = view.Port.Dropped, e.log.Dropped()
 	for cause, n := range held.Invalidations {

@@ -54,6 +54,9 @@ func (e *Engine) awaitStorage(ctx context.Context) (time.Duration, error) {
 		nodes := &store.Table{ID: store.TableID{Attr: mad.AttrNodeRecord}}
 		// Nobody announces a target's new controller, so not even a master's word outlasts a sweep.
 		maxAge = min(e.store.TableTTL(nodes, 0), e.store.TTLs().LongTable)
+		if e.shadow != nil {
+			maxAge = 0
+		}
 	})
 	return maxAge, nil
 }

@@ -37,6 +37,13 @@ type Difference struct {
 	SA    string `json:"sa"`
 }
 
+func differencesOf(fields []store.Field) (differences []Difference) {
+	for _, f := range fields {
+		differences = append(differences, Difference{f.Name, f.Held, f.SA})
+	}
+	return differences
+}
+
 // Verify asks the SA again for each answer that Rows would list and that has not expired,
 // with that answer's own query, and tells report of each. It takes at most a fiftieth of
 // the SA's time. It changes nothing, except that with fix it drops the answers that differ.
@@ -91,13 +98,15 @@ func (e *Engine) verify(ctx context.Context, h heldAnswer, fix bool) (Verified, 
 		v.Path = new(answer.Path(0))
 	}
 	e.loop.Do(func() {
-		mismatch := e.store.Compare(h.question, &h.answer, &answer)
+		compare := e.store.Compare
+		if !e.store.Holds(&h.question.Key) { // a change was announced meanwhile
+			compare = e.store.Differ
+		}
+		mismatch := compare(h.question, &h.answer, &answer)
 		if mismatch == nil {
 			return
 		}
-		for _, f := range mismatch.Fields() {
-			v.Differences = append(v.Differences, Difference{f.Name, f.Held, f.SA})
-		}
+		v.Differences = differencesOf(mismatch.Fields())
 		if fix {
 			e.invalidate(changeFor(mismatch))
 			v.Fixed = true

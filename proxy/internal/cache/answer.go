@@ -26,6 +26,9 @@ type Form struct {
 	mask          mad.Mask
 }
 
+// EchoesQoSClass reports whether the paths repeat the query's QoSClass.
+func (f *Form) EchoesQoSClass() bool { return f.echoQoSClass }
+
 // NewAnswer distils the response to asked, copying what it keeps. The answer is exact
 // unless the response is cut or malformed; then its Data is as it came.
 func NewAnswer(asked *Key, resp mad.Message) (a Answer, exact bool) {

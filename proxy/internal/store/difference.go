@@ -64,8 +64,24 @@ func (m *Mismatch) String() string {
 	return strings.Join(parts, ", ")
 }
 
-// Compare returns the mismatch between a held answer and the SA's, or nil.
+// Evidence is how often a held answer was compared with the SA's, and how often it differed.
+type Evidence struct{ Comparisons, Differences uint64 }
+
+// Evidence returns the counts of Compare.
+func (s *Store) Evidence() Evidence { return s.evidence }
+
+// Compare is Differ for an answer that no change has put in doubt, so that it counts as evidence.
 func (s *Store) Compare(q Question, held, sa *cache.Answer) *Mismatch {
+	mismatch := s.Differ(q, held, sa)
+	s.evidence.Comparisons++
+	if mismatch != nil {
+		s.evidence.Differences++
+	}
+	return mismatch
+}
+
+// Differ returns the mismatch between a held answer and the SA's, or nil.
+func (s *Store) Differ(q Question, held, sa *cache.Answer) *Mismatch {
 	if held.Same(sa, s.view.RandomSL) {
 		return nil
 	}

@@ -59,6 +59,7 @@ type Store struct {
 
 	lastTidy      Time
 	invalidations [Causes]uint64
+	evidence      Evidence
 }
 
 // New returns an empty store. The limits must be positive.
