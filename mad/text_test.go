@@ -48,8 +48,8 @@ func TestValuesAsOperatorsTypeThem(t *testing.T) {
 }
 
 func TestUnits(t *testing.T) {
-	got := fmt.Sprint(mad.MTU(1), mad.MTU(5), mad.MTU(6), mad.Rate(2), mad.Rate(16), mad.Rate(1), mad.Rate(63))
-	if want := "256 4096 code 6 2.5 Gb/s 100 Gb/s code 1 code 63"; got != want {
+	got := fmt.Sprint(mad.MTU(1), mad.MTU(5), mad.MTU(6), mad.Rate(2), mad.Rate(16), mad.Rate(25), mad.Rate(1), mad.Rate(63))
+	if want := "256 4096 code 6 2.5 Gb/s 100 Gb/s 1600 Gb/s code 1 code 63"; got != want {
 		t.Errorf("%q, want %q", got, want)
 	}
 }

@@ -100,7 +100,8 @@ func applyQoS(resp mad.Message, q *policy.QoS) {
 		if q.MTU != 0 {
 			path.MTU = min(path.MTU, q.MTU)
 		}
-		if q.Rate != 0 && q.Rate.Mbps() < path.Rate.Mbps() {
+		// A code that is unknown here is newer, and so faster, than those that a rule can name.
+		if mbps := path.Rate.Mbps(); q.Rate != 0 && (mbps == 0 || mbps > q.Rate.Mbps()) {
 			path.Rate = q.Rate
 		}
 		path.Append(record[:0])
