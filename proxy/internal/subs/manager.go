@@ -67,6 +67,7 @@ type upstream struct {
 	dirty   bool // the SA may have it
 	busy    bool // a request is under way
 	tried   bool // since the SA last lost our subscriptions
+	putOff  bool // the SA's last answer was BUSY
 	backoff time.Duration
 	retry   *time.Timer // while backing off
 	waiters []func(mad.Status, error)

@@ -163,3 +163,18 @@ func TestAnAuditTellsALossFromARefusalAndRenewalsMendIt(t *testing.T) {
 		}
 	})
 }
+
+func TestAnSAThatStaysBusyGetsOneTryForEachBackoff(t *testing.T) {
+	withManager(t, func(t *testing.T, f *fixture) {
+		f.fabric.SetFaults(sim.Faults{Busy: true})
+		f.Want(mad.TrapPortDown, true)
+		time.Sleep(30 * time.Second)
+		// The first request has its retries. The backoffs last at least 0.5, 1, 2, 4 and 8 s.
+		if tries := f.fabric.Stats().Transactions(); tries > 3+5 {
+			t.Errorf("%d tries", tries)
+		}
+		f.fabric.SetFaults(sim.Faults{})
+		time.Sleep(2 * lastRetry)
+		f.wantAtSA(1)
+	})
+}

@@ -42,7 +42,11 @@ func (m *Manager) request(in interest, u *upstream, subscribe bool) {
 	}
 	epoch := m.epoch
 	done := func(r sa.Reply, err error) { m.answered(in, u, subscribe, epoch, r, err) }
-	if _, err := m.cfg.SA.Start(in.request(subscribe), sa.Options{Lane: m.cfg.Lane}, done); err != nil {
+	o := sa.Options{Lane: m.cfg.Lane}
+	if u.putOff && subscribe && len(u.waiters) == 0 {
+		o.Retries = -1 // an SA that stays busy gets one try for each backoff
+	}
+	if _, err := m.cfg.SA.Start(in.request(subscribe), o, done); err != nil {
 		go done(sa.Reply{}, err)
 	}
 }
@@ -53,7 +57,7 @@ func (m *Manager) answered(in interest, u *upstream, subscribe bool, epoch int, 
 		status = r.Message.Status()
 	}
 	m.mu.Lock()
-	u.busy = false
+	u.busy, u.putOff = false, status&mad.StatusBusy != 0
 	var waiters []func(mad.Status, error)
 	// A failed withdrawal is not repeated: the SA is gone, or never had the subscription.
 	if subscribe && epoch == m.epoch {
