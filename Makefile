@@ -1,7 +1,7 @@
 GO       ?= go
 FUZZTIME ?= 30s
 
-.PHONY: build test lint test-kernel guest-1 guest-2 fuzz dist dist-check compat clean
+.PHONY: build test lint test-kernel guest-1 guest-2 test-new-kernel new-guest-1 new-guest-2 fuzz dist dist-check compat clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags "-X main.version=$${VERSION:-$$(docs/deploy/package/version)}" -o bin/saproxy ./cmd/saproxy
@@ -21,6 +21,17 @@ test-kernel:
 
 guest-1 guest-2: guest-%:
 	RIG_SHARD=$*/2 testdata/rig/run
+
+# What a newer kernel could break, on Debian's newest. The outages compare times, so their guest counts instructions.
+OUTAGE ?= 10s
+test-new-kernel:
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync new-guest-1 new-guest-2
+
+new-guest-1:
+	RIG_KERNEL=backports RIG_ICOUNT=1 testdata/rig/run -test.run Outages -outage $(OUTAGE)
+
+new-guest-2:
+	RIG_KERNEL=backports RIG_ICOUNT=1 testdata/rig/run -test.run 'SlowSA|Twins|HostCapture|UMAD'
 
 # go test fuzzes one target at a time.
 fuzz:
