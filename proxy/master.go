@@ -4,6 +4,7 @@ import (
 	"crypto/ed25519"
 	"fmt"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -180,9 +181,28 @@ func (l *masterLink) report() mad.NodeReport {
 	}
 	r := mad.NodeReport{Host: node.Name, Port: l.e.name, Version: node.Version, Policy: node.Policy}
 	l.e.loop.Do(func() {
-		r.Hits, r.Problems = l.e.count.hits(), append(l.e.degraded(), node.Degraded...)
+		r.Hits, r.Problems = l.e.count.hits(), l.worstFirst(node.Degraded)
 	})
 	return r
+}
+
+// worstFirst returns the engine's problems and the node's. A screen shows only the first, and a
+// master of the first protocol gets 64 bytes in all. It needs the engine's lock.
+func (l *masterLink) worstFirst(ofNode []string) []string {
+	var grave, mild []string
+	if client := l.client.Load(); client != nil && client.Status().WrongKey {
+		grave = append(grave, "wrong key: master.public_key is not this master's")
+	}
+	// These only make the node save the SA less.
+	costly := append(l.e.tables.Degraded(), degradedAgent, degradedReports)
+	for _, problem := range l.e.degraded() {
+		if slices.Contains(costly, problem) {
+			mild = append(mild, problem)
+		} else {
+			grave = append(grave, problem)
+		}
+	}
+	return slices.Concat(grave, ofNode, mild)
 }
 
 // status returns nil without a master. It needs no lock, and may have the engine's.

@@ -10,15 +10,23 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
-	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/fetch"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
-// preloadTries is how often a table is fetched if flushes keep overtaking it.
-const preloadTries = 3
+const (
+	// preloadTries is how often a table is fetched if flushes keep overtaking it.
+	preloadTries = 3
+	// jobStart is how long a table must still be good for to spare a job's lookups.
+	jobStart = time.Minute
+	// A table that needs a master's classes waits for them this long, and looks this often.
+	classesPatience, classesPoll = 5 * time.Second, 100 * time.Millisecond
+)
+
+// ErrNotMember means that a port is not in the partition of PreloadOptions.PKey.
+var ErrNotMember = errors.New("the port is not a member")
 
 // Preloaded tells of one table that Preload has dealt with.
 type Preloaded struct {
@@ -28,30 +36,53 @@ type Preloaded struct {
 	Skipped string  `json:"skipped,omitempty"` // why it would be of no use
 }
 
-// Preload fetches the tables with the given names, one at a time, and tells progress, which
-// may be nil, of each. Without names it fetches all of Tables, but "storage" only if
-// ReplicaConfig.Storage is set. A table that fails does not stop the others.
+// PreloadOptions say which tables PreloadWith fetches.
+type PreloadOptions struct {
+	// Only names tables. Without names it is all of Tables, but "storage" only if
+	// ReplicaConfig.Storage is set.
+	Only []string
+	// PKey is the partition of IPoIB's and rdma_cm's tables. Zero means the port's first.
+	PKey mad.PKey
+	// IfNeeded skips a table that is held, and good for another minute or half its life.
+	IfNeeded bool
+	// Admit, which may be nil, is asked before a table other than "storage" is fetched. It may
+	// wait. It returns why to skip the table, or "".
+	Admit func(TableCost) (skipped string)
+}
+
+// TableCost is an estimate of what a table costs the SA.
+type TableCost struct {
+	Time    time.Duration
+	Lookups int // the misses after which an engine fetches it unasked
+}
+
+// Preload is PreloadWith for the tables with the given names.
 func (e *Engine) Preload(ctx context.Context, only []string, progress func(Preloaded)) error {
+	return e.PreloadWith(ctx, PreloadOptions{Only: only}, progress)
+}
+
+// PreloadWith fetches tables, one at a time, and tells progress, which may be nil, of each.
+// A table that fails does not stop the others.
+func (e *Engine) PreloadWith(ctx context.Context, opts PreloadOptions, progress func(Preloaded)) error {
 	if e.cfg.Replica.Mode == ReplicaOff {
 		return errors.New(`the replica is off: set mode = "auto" under [replica]`)
 	}
-	for _, name := range only {
+	for _, name := range opts.Only {
 		if !slices.Contains(Tables(), name) {
 			return fmt.Errorf("unknown table %q: use one of %s", name, strings.Join(Tables(), ", "))
 		}
 	}
+	if err := e.checkMember(ctx, opts.PKey); err != nil {
+		return err
+	}
+	p := &preloading{PreloadOptions: opts, e: e}
 	var errs []error
 	for _, t := range standardTables {
 		byDefault := t.name != storageTable || e.cfg.Replica.Storage
-		if !slices.Contains(only, t.name) && (len(only) > 0 || !byDefault) {
+		if !slices.Contains(opts.Only, t.name) && (len(opts.Only) > 0 || !byDefault) {
 			continue
 		}
-		start := time.Now()
-		step, err := e.preload(ctx, t)
-		for try := 1; try < preloadTries && errors.Is(err, fetch.ErrDropped); try++ {
-			step, err = e.preload(ctx, t)
-		}
-		step.Seconds = time.Since(start).Seconds()
+		step, err := p.table(ctx, t)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("table %s of %s: %w", t.name, e.name, err))
 		} else if progress != nil {
@@ -64,34 +95,90 @@ func (e *Engine) Preload(ctx context.Context, only []string, progress func(Prelo
 	return errors.Join(errs...)
 }
 
-// preload takes the lock itself.
-func (e *Engine) preload(ctx context.Context, t standardTable) (Preloaded, error) {
-	if t.name == storageTable {
-		return e.preloadStorage(ctx)
+// checkMember takes the lock itself.
+func (e *Engine) checkMember(ctx context.Context, pkey mad.PKey) error {
+	if pkey == 0 {
+		return nil
 	}
-	descriptions := t.attr == mad.AttrNodeRecord
-	if err := e.awaitFabric(ctx, descriptions); err != nil {
+	info, err := e.awaitPort(ctx)
+	if err == nil && !slices.ContainsFunc(info.PKeys, func(own mad.PKey) bool { return own != 0 && own.Partition() == pkey.Partition() }) {
+		err = fmt.Errorf("partition %v on %s: %w", pkey, e.name, ErrNotMember)
+	}
+	return err
+}
+
+// preloading is one call of PreloadWith. Its methods take the lock themselves.
+type preloading struct {
+	PreloadOptions
+	e           *Engine
+	classesWait time.Duration // spent so far
+}
+
+func (p *preloading) table(ctx context.Context, t standardTable) (step Preloaded, err error) {
+	if p.Admit != nil && t.name != storageTable {
+		if step, err = p.admit(ctx, t); err != nil || step.Skipped != "" {
+			return step, err
+		}
+	}
+	start := time.Now()
+	step, err = p.fetch(ctx, t)
+	for try := 1; try < preloadTries && errors.Is(err, fetch.ErrDropped); try++ {
+		step, err = p.fetch(ctx, t)
+	}
+	step.Seconds = time.Since(start).Seconds()
+	return step, err
+}
+
+// admit asks Admit about a table that would be fetched.
+func (p *preloading) admit(ctx context.Context, t standardTable) (Preloaded, error) {
+	e := p.e
+	var cost TableCost
+	step, err := p.ifWanted(ctx, t, func(_ fetch.Spec, done func(int, error)) {
+		e.fabric.Size.Measure(math.MaxUint16, func() {
+			cost = TableCost{Time: e.fabric.Budget.TableCost(), Lookups: e.tables.Price()}
+			done(0, nil)
+		})
+	})
+	if err == nil && step.Skipped == "" {
+		step.Skipped = p.Admit(cost)
+	}
+	return step, err
+}
+
+func (p *preloading) fetch(ctx context.Context, t standardTable) (Preloaded, error) {
+	if t.name == storageTable {
+		return p.e.preloadStorage(ctx, p.IfNeeded)
+	}
+	return p.ifWanted(ctx, t, p.e.tables.Fetch)
+}
+
+// ifWanted starts an action under the lock and waits for its end, unless the table is to be skipped.
+func (p *preloading) ifWanted(ctx context.Context, t standardTable, action func(fetch.Spec, func(records int, err error))) (Preloaded, error) {
+	e := p.e
+	sample, err := p.sample(ctx, t)
+	if err != nil {
 		return Preloaded{}, err
 	}
-	var view store.View
-	e.loop.Do(func() { view = *e.fabric.View() })
-	if view.Port.State != port.Active {
-		return Preloaded{}, sa.ErrNoSA
-	}
-	sample, step := e.sampleOf(t, &view), Preloaded{Table: t.name}
-	err := e.await(ctx, func(done func(error)) {
-		e.fabric.Wake(descriptions)
+	step := Preloaded{Table: t.name}
+	err = e.await(ctx, func(done func(error)) {
+		e.fabric.Wake(t.attr == mad.AttrNodeRecord)
 		e.fabric.WhenAwake(func() {
-			var spec fetch.Spec
-			spec, step.Skipped = sample.spec(e.store, e.fabric.View())
-			if step.Skipped != "" {
-				done(nil)
+			spec, useless := sample.spec(e.store, e.fabric.View())
+			switch held := e.store.Table(spec.ID); {
+			case useless == needsClasses:
+				step.Skipped = useless + ": " + e.whyNoClasses()
+			case useless != "":
+				step.Skipped = useless
+			case p.IfNeeded && held != nil && e.outlastsJobStart(held, sample.decision.TTL):
+				step.Records, step.Skipped = held.Len(), "it is held, and still good"
+			default:
+				action(spec, func(records int, err error) {
+					step.Records = records
+					done(err)
+				})
 				return
 			}
-			e.tables.Fetch(spec, func(records int, err error) {
-				step.Records = records
-				done(err)
-			})
+			done(nil)
 		})
 	})
 	if err != nil {
@@ -100,42 +187,57 @@ func (e *Engine) preload(ctx context.Context, t standardTable) (Preloaded, error
 	return step, nil
 }
 
-// schedulePinned has the tables of ReplicaAlways fetched, at a moment spread over all
-// ports. Until then, tables come on demand.
-func (e *Engine) schedulePinned() {
-	e.pinning.Stop()
-	if e.cfg.Replica.Mode != ReplicaAlways || !e.fabric.Awake() {
-		return
-	}
-	// Once the present changes are over, the QoS mode and a master's count of ports are known.
-	e.loop.After(&e.pinning, maxHold, func() {
-		e.fabric.Size.Measure(math.MaxUint16, func() {
-			budget := &e.fabric.Budget
-			cost := time.Duration(len(standardTables)) * budget.TableCost()
-			period := max(min(budget.Spread(cost), e.cfg.Replica.Sweep), budget.TablesPeriod())
-			e.loop.After(&e.pinning, fabric.Between(0, 1, period), func() {
-				e.fabric.WhenAwake(func() { go e.pinTables(*e.fabric.View()) })
-			})
+// sample returns the table's query once the fabric is known. If that is of no use without a
+// master's classes, it waits for them: on a loaded host, a voucher or a document comes late.
+func (p *preloading) sample(ctx context.Context, t standardTable) (sampleQuery, error) {
+	e := p.e
+	for ; ; p.classesWait += classesPoll {
+		if err := e.awaitFabric(ctx, t.attr == mad.AttrNodeRecord); err != nil {
+			return sampleQuery{}, err
+		}
+		var view store.View
+		e.loop.Do(func() { view = *e.fabric.View() })
+		if view.Port.State != port.Active {
+			return sampleQuery{}, sa.ErrNoSA
+		}
+		sample, wait := e.sampleOf(t, &view, p.PKey), false
+		e.loop.Do(func() {
+			_, useless := sample.spec(e.store, &view)
+			wait = useless == needsClasses && e.classesMayCome()
 		})
-	})
+		if !wait || p.classesWait >= classesPatience {
+			return sample, nil
+		}
+		select {
+		case <-ctx.Done():
+			return sample, context.Cause(ctx)
+		case <-time.After(classesPoll):
+		}
+	}
 }
 
-// pinTables takes the lock itself, once it has asked the policy.
-func (e *Engine) pinTables(view store.View) {
-	var samples []sampleQuery
-	for _, t := range standardTables {
-		if t.name != storageTable {
-			samples = append(samples, e.sampleOf(t, &view))
-		}
+// outlastsJobStart needs the lock.
+func (e *Engine) outlastsJobStart(t *store.Table, rule time.Duration) bool {
+	ttl := e.store.TableTTL(t, rule)
+	return t.Stamp.At+ttl-e.loop.Now() > min(jobStart, ttl/2)
+}
+
+// classesMayCome reports whether there is a master that has not said that it has no classes.
+func (e *Engine) classesMayCome() bool {
+	client := e.master.client.Load()
+	if client == nil {
+		return false
 	}
-	e.loop.Do(func() {
-		if e.pinning.Pending() {
-			return // everything was dropped meanwhile, so the view may be out of date
-		}
-		for _, sample := range samples {
-			if spec, useless := sample.spec(e.store, e.fabric.View()); useless == "" {
-				e.tables.Pin(spec)
-			}
-		}
-	})
+	s := client.Status()
+	return s.HasClasses || !s.Vouched && !s.WrongKey
+}
+
+func (e *Engine) whyNoClasses() string {
+	switch m := e.master.status(); {
+	case m == nil:
+		return "run a master, or add a rule with equivalent"
+	case !m.Vouched:
+		return "the master gives no voucher: " + m.Problem
+	}
+	return "the master has given no classes, and 'saproxy fleet status' says why"
 }

@@ -46,8 +46,8 @@ type sampleQuery struct {
 	decision policy.Decision
 }
 
-// sampleOf asks the policy, so it must run without the lock.
-func (e *Engine) sampleOf(t standardTable, view *store.View) sampleQuery {
+// sampleOf asks the policy, so it must run without the lock. A zero partition is the port's first.
+func (e *Engine) sampleOf(t standardTable, view *store.View, partition mad.PKey) sampleQuery {
 	q, info := sampleQuery{standardTable: t}, &view.Port
 	if t.attr != mad.AttrPathRecord {
 		return q
@@ -55,7 +55,7 @@ func (e *Engine) sampleOf(t standardTable, view *store.View) sampleQuery {
 	// The first P_Key is that of the port's IPoIB interface, and so of rdma_cm's addresses.
 	pkey := mad.DefaultPKey
 	if len(info.PKeys) > 0 && t.client != policy.SRP {
-		pkey = cmp.Or(info.PKeys[0].Partition(), pkey) | 0x8000
+		pkey = cmp.Or(partition, info.PKeys[0].Partition(), pkey) | 0x8000
 	}
 	path := mad.PathRecord{ServiceID: mad.TCPService(1), SGID: info.GID, DGID: info.GID, Reversible: true, NumbPath: 1, PKey: pkey}
 	decideFor := func(id mad.ServiceID) {
@@ -104,6 +104,8 @@ func commonestPort(standIn func(mad.ServiceID) (_ mad.ServiceID, cached bool)) m
 	return best
 }
 
+const needsClasses = "unless the SA's QoS is off, each ServiceID may have paths of its own"
+
 // spec returns the table that such queries will look in, or why it would be of no use.
 func (q *sampleQuery) spec(s *store.Store, view *store.View) (_ fetch.Spec, useless string) {
 	if q.req == nil {
@@ -120,7 +122,7 @@ func (q *sampleQuery) spec(s *store.Store, view *store.View) (_ fetch.Spec, usel
 	case d.Action != policy.Cache || !ok:
 		useless = fmt.Sprintf("the policy does not answer %v from the replica", q.client)
 	case q.mask.Has(mad.PathServiceID) && view.QoS != store.QoSOff && !hasStandIn:
-		useless = fmt.Sprintf("the SA's QoS is %v, so each ServiceID may have paths of its own: run a master, or add a rule with equivalent", view.QoS)
+		useless = needsClasses
 	}
 	return fetch.Spec{ID: store.TableID{Attr: mad.AttrPathRecord, Shape: shape}, Asked: p.Asked, Client: q.client}, useless
 }

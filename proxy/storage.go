@@ -35,12 +35,16 @@ func (e *Engine) storageWithin(ctx context.Context, maxAge time.Duration) (Stora
 	return Storage(held), nil
 }
 
-// preloadStorage sweeps the replica now.
-func (e *Engine) preloadStorage(ctx context.Context) (Preloaded, error) {
-	if _, err := e.awaitStorage(ctx); err != nil {
+// preloadStorage reads the storage now, or if needed, once the replica is past its age.
+func (e *Engine) preloadStorage(ctx context.Context, ifNeeded bool) (Preloaded, error) {
+	maxAge, err := e.awaitStorage(ctx)
+	if err != nil {
 		return Preloaded{}, err
 	}
-	held, err := e.storageWithin(ctx, 0)
+	if !ifNeeded {
+		maxAge = 0
+	}
+	held, err := e.storageWithin(ctx, maxAge)
 	if held.Stale {
 		err = errors.New("the sweep has not ended, and the former one serves: see whether the SA answers")
 	}

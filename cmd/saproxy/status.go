@@ -20,13 +20,16 @@ func newStatusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show what the daemon does, port by port",
 		Long: `Show each port's state, its ways in, what it holds, what it has saved the SA,
-and anything that is degraded. Any user may ask.
+and anything that is degraded. Any user may ask. Of more than two ports it shows
+a line each, and --port shows one in full.
 
 With --check, print one line, and exit with 1 if anything is degraded, no port
 is active, or no daemon answers. A port that was never used may be down.`,
 		Args: cobra.NoArgs,
 	}
 	client, asJSON := controlFlag(cmd), jsonFlag(cmd)
+	var only control.Ports
+	daemonPortFlag(cmd, &only)
 	watch := cmd.Flags().BoolP("watch", "w", false, "keep the view up to date, with rates; with --json, print an object a line")
 	interval := cmd.Flags().Duration("interval", time.Second, "`TIME` between the updates of --watch")
 	check := cmd.Flags().Bool("check", false, "print one line, and exit with 1 unless all is well")
@@ -39,10 +42,10 @@ is active, or no daemon answers. A port that was never used may be down.`,
 		if *watch {
 			ctx, stop := interruptible(cmd)
 			defer stop()
-			return watchStatus(ctx, out, *client, *interval, *asJSON)
+			return watchStatus(ctx, out, *client, only, *interval, *asJSON)
 		}
-		status, err := client.Status(cmd.Context())
-		if *check {
+		status, err := client.StatusOf(cmd.Context(), only)
+		if *check && control.CodeOf(err) != control.Invalid {
 			return printHealth(out, view.HealthOf(status, err), *asJSON)
 		}
 		if err != nil {
@@ -70,10 +73,10 @@ func printHealth(out io.Writer, h view.Health, asJSON bool) (err error) {
 }
 
 // watchStatus needs a daemon to begin with. On a terminal it then outlasts a restart.
-func watchStatus(ctx context.Context, out io.Writer, client control.Client, interval time.Duration, asJSON bool) error {
+func watchStatus(ctx context.Context, out io.Writer, client control.Client, only control.Ports, interval time.Duration, asJSON bool) error {
 	var before view.Sample
 	for tick := time.Tick(interval); ; {
-		status, err := client.Status(ctx)
+		status, err := client.StatusOf(ctx, only)
 		now, terminal := view.Sample{Status: status, Time: time.Now()}, view.TerminalOf(out)
 		live := terminal.Width > 0 && !asJSON
 		absent := errors.Is(err, control.ErrNoDaemon) || errors.Is(err, control.ErrGone)

@@ -95,13 +95,18 @@ func (f *Fetcher) Answered(key *cache.Key, found bool) {
 	}
 }
 
-// worthIt reports whether so many misses have cost the SA what the table would.
-func (f *Fetcher) worthIt(id store.TableID, misses int) bool {
+// Price returns after how many misses a table is fetched unasked.
+func (f *Fetcher) Price() int {
 	price := f.fabric.Budget.TablePrice()
 	if f.fabric.View().Guard == store.FullCover {
-		price = max(maxSamples, price/coveredDiscount)
+		return max(maxSamples, price/coveredDiscount)
 	}
-	return misses >= price && f.harmless(id)
+	return price
+}
+
+// worthIt reports whether so many misses have cost the SA what the table would.
+func (f *Fetcher) worthIt(id store.TableID, misses int) bool {
+	return misses >= f.Price() && f.harmless(id)
 }
 
 // members returns how many ports a table is known to have, if it is of a partition.

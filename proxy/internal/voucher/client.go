@@ -171,6 +171,8 @@ func (c *Client) record(err error) {
 	defer c.mu.Unlock()
 	s := &c.status
 	s.LID, s.Vouched, s.Problem = c.locator.last, err == nil, ""
+	forged := c.line.forged.Load()
+	s.WrongKey, s.Forged = err != nil && forged > s.Forged, forged
 	if err != nil {
 		s.Problem = err.Error()
 		s.Failures++
@@ -179,6 +181,7 @@ func (c *Client) record(err error) {
 	c.master = c.locator.chosen
 	s.Vouchers++
 	s.Last, s.FullCoverage, s.Ports = c.lastAsked, c.last.FullCoverage, int(c.last.Ports)
+	s.HasClasses = c.last.Classes != mad.Digest{}
 	s.Rules, s.Classes = c.documents.rules.held, c.documents.classes.held
 }
 

@@ -84,6 +84,8 @@ type Status struct {
 	Ports        int
 	Rules        mad.Digest // of those held
 	Classes      mad.Digest
+	HasClasses   bool // the master has, though they may still be on their way
+	WrongKey     bool // the last attempt failed, and got an answer that no key fits
 
 	Vouchers  uint64
 	Failures  uint64 // attempts that gave no voucher

@@ -51,6 +51,7 @@ const (
 type Master struct {
 	PublicKeys KeyFiles              // none means no master
 	Addresses  []proxy.MasterAddress // none means the SM's port
+	Ports      []string              // those that follow it; none means all
 	TTL        time.Duration
 }
 

@@ -41,6 +41,7 @@ func (c *Config) settings() []setting {
 
 		keyFiles("master.public_key", &c.Master.PublicKeys).reloadable(),
 		list("master.address", &c.Master.Addresses, parseMasterAddress).reloadable(),
+		list("master.ports", &c.Master.Ports, parsePortName).reloadable(),
 		single("master.ttl", &c.Master.TTL, duration(time.Second, year)).reloadable(),
 
 		single("access.remote", &e.Remote, parseBool),

@@ -110,11 +110,24 @@ type Flushed struct {
 // Preload fetches the tables with these names, or with none, all of them.
 type Preload struct {
 	Ports
-	Only []string `json:"only,omitempty"`
+	Only     []string `json:"only,omitempty"`
+	PKey     mad.PKey `json:"pkey,omitzero"`
+	IfNeeded bool     `json:"if_needed,omitempty"`
+	Job      *Job     `json:"job,omitempty"`
 }
 
-// Check reports whether the tables exist.
+// Job is the job on all of whose nodes a preload runs at the same moment.
+type Job struct {
+	Nodes   int           `json:"nodes"`
+	MaxWait time.Duration `json:"max_wait"` // for this node's turn
+}
+
+// Check reports whether the tables and the job can exist.
 func (p Preload) Check() error {
+	const maxNodes = 1 << 20
+	if p.Job != nil && (p.Job.Nodes < 1 || p.Job.Nodes > maxNodes) {
+		return Errorf(Invalid, "a job cannot have %d nodes", p.Job.Nodes)
+	}
 	for _, name := range p.Only {
 		if !slices.Contains(proxy.Tables(), name) {
 			return Errorf(Invalid, "there is no table %q: use one of %s", name, strings.Join(proxy.Tables(), ", "))
@@ -164,6 +177,29 @@ func (c Client) Status(ctx context.Context) (Status, error) {
 	ctx, cancel := Promptly(ctx)
 	defer cancel()
 	return StatusCall.Do(ctx, c, None{})
+}
+
+// StatusOf returns the status with the selected ports alone. It is an error to name one that
+// the daemon lacks.
+func (c Client) StatusOf(ctx context.Context, selected Ports) (Status, error) {
+	s, err := c.Status(ctx)
+	if err != nil {
+		return s, err
+	}
+	var names []string
+	for _, p := range s.Ports {
+		names = append(names, p.Name)
+	}
+	s.Ports = slices.DeleteFunc(s.Ports, func(p PortStatus) bool { return !selected.Includes(p.Name) })
+	if len(s.Ports) == 0 && selected.Port != "" {
+		return s, NoSuchPort(selected.Port, names)
+	}
+	return s, nil
+}
+
+// NoSuchPort is the error for a name that is not among those of the daemon's ports.
+func NoSuchPort(name string, names []string) error {
+	return Errorf(Invalid, "the daemon has no port %q; it has %s", name, cmp.Or(strings.Join(names, ", "), "none"))
 }
 
 // Ask is Engine.AskFrom in the daemon. Its errors match those of packages sa and proxy.

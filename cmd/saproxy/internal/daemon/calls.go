@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/mad"
@@ -101,33 +100,6 @@ func active(slots []slot) ([]slot, error) {
 		return nil, errors.New("no port is active: check the cable and the SM")
 	}
 	return up, nil
-}
-
-func (d *daemon) preload(ctx context.Context, req control.Preload, out control.Sender[control.Preloaded]) error {
-	if err := req.Check(); err != nil {
-		return err
-	}
-	slots, err := d.served(req.Port)
-	if err == nil {
-		slots, err = active(slots)
-	}
-	if err != nil {
-		return err
-	}
-	var sending sync.Mutex
-	var loading sync.WaitGroup
-	errs := make([]error, len(slots))
-	for i, s := range slots {
-		loading.Go(func() {
-			errs[i] = s.engine.Preload(ctx, req.Only, func(p proxy.Preloaded) {
-				sending.Lock()
-				defer sending.Unlock()
-				out.Send(control.Preloaded{Port: s.name, Preloaded: p}) // a failure ends ctx
-			})
-		})
-	}
-	loading.Wait()
-	return errors.Join(errs...)
 }
 
 func (d *daemon) ask(ctx context.Context, req control.Ask, out control.Sender[control.Answer]) error {

@@ -68,9 +68,11 @@ type machine struct {
 	// smService names an SM service that is enabled on this host, if there is one.
 	smService func() string
 	hostname  func() (string, error)
+	// ipoibPorts returns the ports that have an IP address.
+	ipoibPorts func() ([]mad.GUID, error)
 }
 
-var thisMachine = machine{list: ports.List, open: ports.Open, smService: host.Local.SMService, hostname: os.Hostname}
+var thisMachine = machine{list: ports.List, open: ports.Open, smService: host.Local.SMService, hostname: os.Hostname, ipoibPorts: host.IPoIBPorts}
 
 type daemon struct {
 	opts       Options
@@ -91,10 +93,11 @@ type daemon struct {
 
 	mu            sync.RWMutex
 	slots         []slot
-	digest        mad.Digest // of latest
-	slRules       []string   // the names of latest's rules that set an SL
-	masterSLRules []string   // and of the master's
-	configStatus  string     // what is wrong since the last reload
+	digest        mad.Digest    // of latest
+	master        config.Master // of latest
+	slRules       []string      // the names of latest's rules that set an SL
+	masterSLRules []string      // and of the master's
+	configStatus  string        // what is wrong since the last reload
 }
 
 // Run serves until ctx ends. The configuration is what opts.Config gave.
@@ -108,7 +111,7 @@ func Run(ctx context.Context, opts Options, cfg config.Config) error {
 }
 
 func start(opts Options, cfg config.Config, m machine) (*daemon, error) {
-	d := &daemon{opts: opts, cfg: cfg, latest: cfg, digest: cfg.Digest(), slRules: cfg.SettingSL(), machine: m, log: opts.Log, started: time.Now(), portFailed: make(chan struct{}, 1)}
+	d := &daemon{opts: opts, cfg: cfg, latest: cfg, master: cfg.Master, digest: cfg.Digest(), slRules: cfg.SettingSL(), machine: m, log: opts.Log, started: time.Now(), portFailed: make(chan struct{}, 1)}
 	d.readHostName()
 	d.latest.Engine.Policy = d.policyOf(cfg.RuleSet)
 	group, err := lookupGroup(cfg)
@@ -167,6 +170,15 @@ func (d *daemon) close() {
 		}
 	}
 	d.control.Close()
+}
+
+// engineConfig returns what is in force for a port. The caller holds d.changing.
+func (d *daemon) engineConfig(name string) proxy.Config {
+	cfg := d.latest.Engine
+	if !d.latest.Master.Includes(name) {
+		cfg.Master = nil
+	}
+	return cfg
 }
 
 // engine returns the engine of the port with exactly this name, or nil.

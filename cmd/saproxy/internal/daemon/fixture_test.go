@@ -38,6 +38,7 @@ type fixture struct {
 
 type device struct {
 	node    int
+	ipoib   bool // it has an IP address
 	openErr error
 	gone    atomic.Bool
 	handles atomic.Int32
@@ -125,13 +126,24 @@ func (f *fixture) openDevice(spec string) (port.Port, error) {
 	return nil, fmt.Errorf("port %s: %w", spec, fs.ErrNotExist)
 }
 
+func (f *fixture) ipoibPorts() (addressed []mad.GUID, _ error) {
+	f.plugs.Lock()
+	defer f.plugs.Unlock()
+	for _, d := range f.devices {
+		if d.ipoib {
+			addressed = append(addressed, f.fabric.GID(d.node).GUID())
+		}
+	}
+	return addressed, nil
+}
+
 func (f *fixture) tryStart(opts Options) error {
 	opts.Config, opts.Control, opts.Log = Source{Path: f.file}, f.client.Path, slog.New(slog.NewTextHandler(f.t.Output(), nil))
 	cfg, err := opts.Config.Load()
 	if err != nil {
 		f.t.Fatal(err)
 	}
-	d, err := start(opts, cfg, machine{f.listDevices, f.openDevice, func() string { return f.sm }, func() (string, error) { return *f.name.Load(), nil }})
+	d, err := start(opts, cfg, machine{f.listDevices, f.openDevice, func() string { return f.sm }, func() (string, error) { return *f.name.Load(), nil }, f.ipoibPorts})
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -110,7 +109,7 @@ func (d *daemon) open(spec string) slot {
 	}
 	s.port = p
 
-	cfg := d.latest.Engine
+	cfg := d.engineConfig(s.name)
 	cfg.Logger = d.log
 	if s.note = d.yieldsToSM(spec, p); s.note != "" {
 		cfg.Agent = false
@@ -124,6 +123,17 @@ func (d *daemon) open(spec string) slot {
 		f.add(s)
 	}
 	return s
+}
+
+// checkMasterPorts warns if master.ports, perhaps by a slip, leaves every port without a master.
+func (d *daemon) checkMasterPorts() []string {
+	d.mu.RLock()
+	m := d.master
+	d.mu.RUnlock()
+	if len(m.PublicKeys) == 0 || slices.ContainsFunc(d.snapshot(), func(s slot) bool { return m.Includes(s.name) }) {
+		return nil
+	}
+	return []string{"master.ports names no port of this host, so none follows a master"}
 }
 
 // yieldsToSM says why the port gets no SA agent, if that is for the sake of an SM.
@@ -192,7 +202,7 @@ func (d *daemon) served(name string) ([]slot, error) {
 		}
 	}
 	if name != "" {
-		return nil, control.Errorf(control.Invalid, "the daemon has no port %q; it has %s", name, cmp.Or(strings.Join(names, ", "), "none"))
+		return nil, control.NoSuchPort(name, names)
 	} else if found == nil {
 		return nil, errors.New("the daemon has no working port: see 'saproxy status'")
 	}

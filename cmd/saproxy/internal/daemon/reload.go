@@ -91,14 +91,14 @@ func (d *daemon) reload() (control.Reloaded, error) {
 	d.latest = cfg
 	digest := cfg.Digest()
 	d.mu.Lock()
-	d.digest, d.slRules = digest, cfg.SettingSL()
+	d.digest, d.master, d.slRules = digest, cfg.Master, cfg.SettingSL()
 	d.mu.Unlock()
 	d.control.SetGroup(group)
 	var refusals []error
 	for _, s := range d.slots {
 		if s.engine != nil {
 			s.engine.SetPolicy(cfg.Engine.Policy)
-			if err := s.engine.Reconfigure(cfg.Engine); err != nil {
+			if err := s.engine.Reconfigure(d.engineConfig(s.name)); err != nil {
 				d.log.Error("the port keeps its old TTLs and master", "port", s.name, "error", err)
 				refusals = append(refusals, err)
 			}

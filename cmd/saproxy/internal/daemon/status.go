@@ -16,9 +16,11 @@ func (d *daemon) status() control.Status {
 		Version: d.opts.Version, PID: os.Getpid(), Started: d.started, Config: d.opts.Config.File(),
 		Degraded: []string{}, Ports: []control.PortStatus{},
 	}
+	masterless := d.checkMasterPorts()
 	for _, s := range d.snapshot() {
 		p := s.status()
 		p.Warnings = append(p.Warnings, d.idleRules(p)...)
+		p.Warnings = append(p.Warnings, masterless...)
 		status.Ports = append(status.Ports, p)
 	}
 	if len(status.Ports) == 0 {

@@ -6,17 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/host"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/steer"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
-	"github.com/saproxy/saproxy/proxy"
 )
 
 // Result is how a check came out.
@@ -36,6 +32,8 @@ type Finding struct {
 	Result Result `json:"result"`
 	Detail string `json:"detail"`
 	Fix    string `json:"fix,omitempty"` // set unless the result is OK
+
+	gist string // Detail without what differs between ports that are alike; empty if it has none of that
 }
 
 // Report is the outcome of all checks.
@@ -47,9 +45,9 @@ type Report struct {
 type examination struct {
 	root    host.Root
 	records steer.Dir
-	daemon  *control.Status     // nil if none answers
-	hung    bool                // one holds the control socket, and does not answer
-	master  *proxy.MasterConfig // nil if the node follows none
+	daemon  *control.Status // nil if none answers
+	hung    bool            // one holds the control socket, and does not answer
+	master  *followed       // nil if the node follows none
 }
 
 // Examine checks the host and the named ports, or with no names, all InfiniBand ports.
@@ -90,29 +88,16 @@ func Examine(ctx context.Context, client control.Client, names []string, configF
 type check struct{ name, port string }
 
 func (c check) ok(format string, v ...any) Finding {
-	return Finding{c.name, c.port, OK, fmt.Sprintf(format, v...), ""}
+	return c.found(OK, fmt.Sprintf(format, v...), "")
 }
-func (c check) warn(detail, fix string) Finding { return Finding{c.name, c.port, Warn, detail, fix} }
-func (c check) fail(detail, fix string) Finding { return Finding{c.name, c.port, Fail, detail, fix} }
+func (c check) warn(detail, fix string) Finding { return c.found(Warn, detail, fix) }
+func (c check) fail(detail, fix string) Finding { return c.found(Fail, detail, fix) }
 
-// Print writes the report for a terminal.
-func (r Report) Print(w io.Writer) error {
-	width := 0
-	for _, f := range r.Findings {
-		width = max(width, len(f.label()))
-	}
-	var b strings.Builder
-	count := map[Result]int{}
-	for _, f := range r.Findings {
-		count[f.Result]++
-		fmt.Fprintf(&b, "%-4s  %-*s  %s\n", f.Result, width, view.Text(f.label()), view.Text(f.Detail))
-		if f.Fix != "" {
-			fmt.Fprintf(&b, "%*sfix: %s\n", width+8, "", view.Text(f.Fix))
-		}
-	}
-	fmt.Fprintf(&b, "\n%d ok, %d warned, %d failed\n", count[OK], count[Warn], count[Fail])
-	_, err := io.WriteString(w, b.String())
-	return err
+func (c check) found(result Result, detail, fix string) Finding {
+	return Finding{Check: c.name, Port: c.port, Result: result, Detail: detail, Fix: fix}
 }
 
-func (f Finding) label() string { return strings.TrimSpace(f.Port + " " + f.Check) }
+func (f Finding) inShort(format string, v ...any) Finding {
+	f.gist = fmt.Sprintf(format, v...)
+	return f
+}

@@ -20,8 +20,14 @@ import (
 // masterPatience is enough to find a master by its GID at a slow SA, and to ask it.
 const masterPatience = 5 * time.Second
 
+// followed is the master that the configuration names.
+type followed struct {
+	config.Master
+	engine proxy.MasterConfig
+}
+
 // checkMasterKey reads which master the configuration names. With none, it finds nothing.
-func (e *examination) checkMasterKey(configFile string) (*proxy.MasterConfig, []Finding) {
+func (e *examination) checkMasterKey(configFile string) (*followed, []Finding) {
 	c := check{name: "master key"}
 	expected := configFile != "" || e.daemonFollowsMaster()
 	if configFile == "" {
@@ -51,7 +57,7 @@ func (e *examination) checkMasterKey(configFile string) (*proxy.MasterConfig, []
 	for _, key := range keys {
 		names = append(names, keyfile.Fingerprint(key))
 	}
-	return &proxy.MasterConfig{PublicKey: keys[0], Addresses: cfg.Master.Addresses}, []Finding{c.ok("%s holds %s: %s", holder, held, strings.Join(names, ", "))}
+	return &followed{cfg.Master, proxy.MasterConfig{PublicKey: keys[0], Addresses: cfg.Master.Addresses}}, []Finding{c.ok("%s holds %s: %s", holder, held, strings.Join(names, ", "))}
 }
 
 // configInForce returns the daemon's file, or else the one that a daemon would read.
@@ -69,18 +75,22 @@ func (e *examination) daemonFollowsMaster() bool {
 	return e.daemon != nil && slices.ContainsFunc(e.daemon.Ports, func(p control.PortStatus) bool { return p.Master != nil })
 }
 
-// checkMaster never fails: without its master, a node works alone.
-func checkMaster(ctx context.Context, p port.Port, cfg proxy.MasterConfig) Finding {
+// check never fails: without its master, a node works alone.
+func (m *followed) check(ctx context.Context, p port.Port) Finding {
 	c := check{"master", p.Name()}
+	if !m.Includes(p.Name()) {
+		return c.ok("none: master.ports leaves the port out")
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, masterPatience, errors.New("no answer"))
 	defer cancel()
-	status, err := proxy.ProbeMaster(ctx, p, cfg)
+	status, err := proxy.ProbeMaster(ctx, p, m.engine)
 	switch {
 	case err != nil && status.Forged > 0:
 		return c.warn("the node would work alone: "+err.Error(), "set master.public_key to the .pub file of the key that this master runs with")
 	case err != nil:
 		return c.warn("the node would work alone: "+err.Error(),
-			"see 'saproxy fleet status' on the master's host; unless the master runs on the SM's port, give its GID as master.address")
+			"see 'saproxy fleet status' on the master's host; unless the master runs on the SM's port, give its GID as master.address; "+
+				"if this fabric has none, leave the port out of master.ports")
 	case status.FullCoverage:
 		return c.ok("the master at LID %d vouches, with full coverage", status.LID)
 	}

@@ -60,7 +60,7 @@ func (e *examination) checkPort(ctx context.Context, name string, named bool) []
 	if steering.Result == OK {
 		findings = append(findings, checkSA(ctx, ports.Direct(p)))
 		if e.master != nil {
-			findings = append(findings, checkMaster(ctx, ports.Direct(p), *e.master))
+			findings = append(findings, e.master.check(ctx, ports.Direct(p)))
 		}
 	}
 	if ports.IsUmad(name) {
@@ -83,7 +83,7 @@ func checkState(c check, info port.Info, err error) Finding {
 	case info.State != port.Active:
 		return c.fail(fmt.Sprintf("the link is up, but no SM has activated the port (state %v)", info.State), "start an SM, such as opensm, on this subnet")
 	}
-	return c.ok("active, with LID %d and GID %v", info.LID, info.GID)
+	return c.ok("active, with LID %d and GID %v", info.LID, info.GID).inShort("active")
 }
 
 func (e *examination) checkSteering(c check, info port.Info) Finding {
@@ -121,7 +121,8 @@ func checkSA(ctx context.Context, p port.Port) Finding {
 	if class.QoS() {
 		qos = "on"
 	}
-	return c.ok("the SA at LID %d answers in %v, with QoS %s", info.SMLID, time.Since(began).Round(10*time.Microsecond), qos)
+	return c.ok("the SA at LID %d answers in %v, with QoS %s", info.SMLID, time.Since(began).Round(10*time.Microsecond), qos).
+		inShort("the SA at LID %d answers, with QoS %s", info.SMLID, qos)
 }
 
 // checkLoopback never fails: the daemon makes the same check, and then leaves the port alone.

@@ -16,6 +16,8 @@ type Health struct {
 	ConfigDigest string   `json:"config_digest"`
 	Active       []string `json:"active"` // ports
 	Problems     []string `json:"problems"`
+
+	folded []string // Problems, with those that ports have alike as one
 }
 
 // HealthOf judges a daemon's status, or the failure to get one.
@@ -24,6 +26,8 @@ func HealthOf(status control.Status, err error) Health {
 	if err != nil {
 		h.Problems = append(h.Problems, err.Error())
 	}
+	h.folded = slices.Clone(h.Problems)
+	var ports Groups[string]
 	anyActive := slices.ContainsFunc(status.Ports, isActive)
 	for _, p := range status.Ports {
 		if isActive(p) {
@@ -33,7 +37,11 @@ func HealthOf(status control.Status, err error) Health {
 		}
 		for _, problem := range p.Degraded {
 			h.Problems = append(h.Problems, p.Name+": "+problem)
+			ports.Add(problem, p.Name)
 		}
+	}
+	for _, problem := range ports.Keys {
+		h.folded = append(h.folded, Fold(ports.Of(problem))+": "+problem)
 	}
 	h.OK = anyActive && len(h.Problems) == 0
 	return h
@@ -45,7 +53,7 @@ func wasUsed(p control.PortStatus) bool { return p.Hits+p.Misses+p.SAQueries > 0
 
 func (h Health) String() string {
 	if !h.OK {
-		return Text("DEGRADED: " + strings.Join(h.Problems, "; "))
+		return Text("DEGRADED: " + strings.Join(h.folded, "; "))
 	}
 	return Text("ok: saproxy " + h.Version + ", digest " + h.ConfigDigest + ", serving " + strings.Join(h.Active, " "))
 }

@@ -18,7 +18,7 @@ func TestHealth(t *testing.T) {
 	for want, ports := range map[string][]proxy.Status{
 		"ok: saproxy 1, digest d, serving a": {up, spare},
 		"DEGRADED: b: down":                  {up, lost},
-		"DEGRADED: b: down; b: down":         {spare, spare},
+		"DEGRADED: b,c: down":                {spare, {Name: "c", State: "down", Degraded: spare.Degraded}},
 		`DEGRADED: a: silent\n`:              {silent},
 	} {
 		status := control.Status{Version: "1", ConfigDigest: "d"}

@@ -51,6 +51,10 @@ func (t Terminal) Status(now, before Sample) string {
 		p.row(wary, "log", Plural(now.LogDropped, "line", "lines")+" dropped, because nothing read the log")
 	}
 	p.degraded(now.Degraded)
+	if len(now.Ports) > portsInFull {
+		p.foldedPorts(now, before)
+		return p.String()
+	}
 	for _, s := range now.Ports {
 		fmt.Fprintln(p)
 		if p.heading(s) {
@@ -80,19 +84,8 @@ func (p *page) heading(s control.PortStatus) bool {
 func (p *page) details(s control.PortStatus) {
 	p.row(plain, "ways in", strings.Join(s.WaysIn, ", "))
 
-	queries := Plural(s.Hits, "hit", "hits")
-	if total := s.Hits + s.Misses; total > 0 {
-		// Rounded down, so that 100% means no miss.
-		queries += fmt.Sprintf(" (%.1f%%)", float64(s.Hits*1000/total)/10)
-	}
-	queries += ", " + Plural(s.Misses, "miss", "misses")
-	p.row(plain, "queries", queries+otherOutcomes(s))
-
-	sa := fmt.Sprintf("%s sent, %s saved", Plural(s.SAQueries, "query", "queries"), Count(s.Saved))
-	if s.SA.Timeouts > 0 {
-		sa += ", " + Count(s.SA.Timeouts) + " timed out"
-	}
-	if sa += "; QoS " + s.QoS; s.SASilent {
+	p.row(plain, "queries", queries(s))
+	if sa := saLoad(s) + "; QoS " + s.QoS; s.SASilent {
 		p.row(bad, "SA", "SILENT; "+sa)
 	} else {
 		p.row(plain, "SA", sa)
@@ -123,14 +116,35 @@ func (p *page) details(s control.PortStatus) {
 
 // trouble shows the warnings, and the newest of the failed lookups.
 func (p *page) trouble(s control.PortStatus, now time.Time) {
-	const shownFailures = 3
 	for _, warning := range s.Warnings {
 		p.row(wary, "warning", warning)
 	}
+	p.failures(s, now)
+}
+
+func (p *page) failures(s control.PortStatus, now time.Time) {
+	const shownFailures = 3
 	newestFirst := slices.SortedFunc(slices.Values(s.Failures), func(a, b proxy.Failure) int { return b.Time.Compare(a.Time) })
 	for _, f := range newestFirst[:min(len(newestFirst), shownFailures)] {
 		p.row(plain, "failed", failure(control.Failure{Failure: f}, now))
 	}
+}
+
+func queries(s control.PortStatus) string {
+	text := Plural(s.Hits, "hit", "hits")
+	if total := s.Hits + s.Misses; total > 0 {
+		// Rounded down, so that 100% means no miss.
+		text += fmt.Sprintf(" (%.1f%%)", float64(s.Hits*1000/total)/10)
+	}
+	return text + ", " + Plural(s.Misses, "miss", "misses") + otherOutcomes(s)
+}
+
+func saLoad(s control.PortStatus) string {
+	text := fmt.Sprintf("%s sent, %s saved", Plural(s.SAQueries, "query", "queries"), Count(s.Saved))
+	if s.SA.Timeouts > 0 {
+		text += ", " + Count(s.SA.Timeouts) + " timed out"
+	}
+	return text
 }
 
 func master(m *proxy.MasterStatus) string {
@@ -139,6 +153,10 @@ func master(m *proxy.MasterStatus) string {
 		text = fmt.Sprintf("LID %d, full coverage", m.LID)
 	}
 	text += ", last voucher " + Age(seconds(m.Age)) + " ago"
+	return text + documents(m)
+}
+
+func documents(m *proxy.MasterStatus) (text string) {
 	if m.Classes != (mad.Digest{}) {
 		text += ", QoS classes"
 	}
