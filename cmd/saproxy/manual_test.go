@@ -251,7 +251,7 @@ func TestManualCommandLines(t *testing.T) {
 			ran++
 			out, status := runInProcess(t.Context(), c.args...)
 			// Other pages show other fabrics, and figures that vary.
-			exact := s.file == "docs/api.md" || s.file == "docs/configuration.md"
+			exact := s.file == "docs/configuration.md" || c.args[0] == "query" && s.file == "docs/operating.md"
 			if status != 0 && (exact || !strings.Contains(out, "no such record") && !strings.Contains(out, "not an IPoIB neighbour")) {
 				t.Errorf("%v: saproxy %q: status %d: %s", s, c.args, status, out)
 			} else if diff := cmp.Diff(c.output, out); exact && c.output != "" && diff != "" {
