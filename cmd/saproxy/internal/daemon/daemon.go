@@ -40,7 +40,7 @@ type Options struct {
 type extension struct {
 	// wrap stands between a port that was just opened and its engine. Closing the
 	// result must close the port. On an error the daemon closes the port itself.
-	wrap func(port.Port) (port.Port, error)
+	wrap func(port.Port, *ports.Poller) (port.Port, error)
 	// attach is told of each engine as it starts, with the port that the engine uses.
 	// Its detach, if any, runs before that engine closes.
 	attach attachFunc

@@ -22,6 +22,7 @@ type slot struct {
 	spec   string // as given or listed
 	name   string // as the port calls itself
 	port   port.Port
+	poller *ports.Poller // of the port as it is, steered or not
 	engine *proxy.Engine
 	note   string // why the engine has no SA agent
 	err    error
@@ -91,7 +92,7 @@ func (d *daemon) open(spec string) slot {
 	if err != nil {
 		return failed(err)
 	}
-	s := slot{spec: spec, name: p.Name(), loopback: new(ports.LoopbackProof)}
+	s := slot{spec: spec, name: p.Name(), poller: ports.NewPoller(p), loopback: new(ports.LoopbackProof)}
 	if d.engine(s.name) != nil {
 		p.Close()
 		return twice(s.name)
@@ -100,7 +101,7 @@ func (d *daemon) open(spec string) slot {
 		if x.wrap == nil {
 			continue
 		}
-		wrapped, err := x.wrap(p)
+		wrapped, err := x.wrap(p, s.poller)
 		if err != nil {
 			p.Close()
 			return failed(err)

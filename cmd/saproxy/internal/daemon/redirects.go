@@ -54,7 +54,7 @@ func (s slot) redirect() control.Redirect {
 		r.Problem = strings.Join(slices.Insert(status.Degraded, 0, "the daemon has no SA agent there"), "; ")
 		return r
 	}
-	info, err := s.port.Info()
+	info, err := s.poller.Info()
 	if err == nil && info.State == port.Active {
 		err = s.loopback.Check(s.port, info)
 	}

@@ -78,7 +78,7 @@ func (d *daemon) rescan() {
 	d.readHostName()
 	for _, s := range slices.Clone(d.slots) {
 		if s.engine != nil {
-			_, err := s.port.Info()
+			_, err := s.poller.Info()
 			if err == nil {
 				continue
 			}

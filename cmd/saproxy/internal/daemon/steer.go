@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/steer"
 	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port"
@@ -16,7 +17,7 @@ func (d *daemon) steering() (extension, error) {
 	d.serveRedirects() // "saproxy exec" steers single programs
 	dir := steer.DefaultDir()
 	if !d.opts.Steer {
-		return extension{wrap: func(p port.Port) (port.Port, error) {
+		return extension{wrap: func(p port.Port, _ *ports.Poller) (port.Port, error) {
 			if sm, err := dir.Repair(p, 0, d.cfg.MKey); err != nil {
 				d.log.Warn("cannot repair a steered port", "port", p.Name(), "error", err)
 			} else if sm != 0 {
@@ -35,8 +36,8 @@ func (d *daemon) steering() (extension, error) {
 	}
 	options := steer.Options{Dir: dir, MKey: d.cfg.MKey, SAKey: d.cfg.Engine.SAKey, Guardian: []string{"/proc/self/exe", "unsteer", "--guardian"}, Logger: d.log}
 	return extension{
-		wrap: func(p port.Port) (port.Port, error) {
-			s, err := steer.New(p, options)
+		wrap: func(p port.Port, poller *ports.Poller) (port.Port, error) {
+			s, err := steer.New(p, poller, options)
 			if err != nil {
 				return nil, err
 			}

@@ -9,15 +9,11 @@ import (
 	"io"
 	"log/slog"
 	"sync"
-	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 )
-
-// pollPeriod bounds how long a sweep leaves the port unsteered.
-const pollPeriod = 500 * time.Millisecond
 
 // Options configure a Steerer.
 type Options struct {
@@ -34,6 +30,7 @@ type Options struct {
 // real SM, so the proxy never forwards to itself.
 type Steerer struct {
 	port.Port
+	poller   *ports.Poller
 	options  Options
 	agent    agent
 	file     recordFile
@@ -55,7 +52,7 @@ type Steerer struct {
 
 // New takes charge of the port's steering, and of what an earlier daemon left of it.
 // It changes nothing until Run. The caller must Release or Close the result.
-func New(p port.Port, o Options) (*Steerer, error) {
+func New(p port.Port, poller *ports.Poller, o Options) (*Steerer, error) {
 	a, err := agentOf(p, o.MKey)
 	if err != nil {
 		return nil, err
@@ -65,7 +62,7 @@ func New(p port.Port, o Options) (*Steerer, error) {
 		return nil, fmt.Errorf("steer port %s: %w", p.Name(), err)
 	}
 	return &Steerer{
-		Port: p, options: o, agent: a, file: file, record: file.read(),
+		Port: p, poller: poller, options: o, agent: a, file: file, record: file.read(),
 		subscribers: newSubscriberList(), auditDue: make(chan struct{}, 1),
 	}, nil
 }
@@ -101,21 +98,13 @@ func (s *Steerer) State() (steered bool, problem error) {
 	return s.steered, s.problem
 }
 
-// Run calls Step at intervals until ctx ends.
+// Run polls the port until ctx ends, and calls Step after each reading. That bounds how long
+// a sweep leaves the port unsteered.
 func (s *Steerer) Run(ctx context.Context, serving bool) {
 	var auditing sync.WaitGroup
 	defer auditing.Wait()
 	auditing.Go(func() { s.audit(ctx) })
-	tick := time.NewTicker(pollPeriod)
-	defer tick.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-			s.Step(serving)
-		}
-	}
+	s.poller.Poll(ctx, func() { s.Step(serving) })
 }
 
 // Step steers the port if the proxy is serving MADs on it, and else points it at the SM.
@@ -137,7 +126,7 @@ var (
 )
 
 func (s *Steerer) step(serving bool) (steered bool, err error) {
-	info, err := s.Port.Info()
+	info, err := s.poller.Info()
 	s.mu.Lock()
 	s.seen = info
 	s.mu.Unlock()

@@ -94,7 +94,7 @@ func (p *fakePort) PortInfo(ctx context.Context, mkey uint64, set *[64]byte) ([6
 
 func newSteerer(t *testing.T, p *fakePort, dir Dir, mkey uint64) *Steerer {
 	t.Helper()
-	s, err := New(p, Options{Dir: dir, MKey: mkey, Guardian: []string{"sleep", "600"}, Logger: slog.New(slog.DiscardHandler)})
+	s, err := New(p, ports.NewPoller(p), Options{Dir: dir, MKey: mkey, Guardian: []string{"sleep", "600"}, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -317,7 +317,7 @@ func TestALiveDaemonKeepsItsPort(t *testing.T) {
 func TestADirectoryOpenToAllIsRefused(t *testing.T) {
 	dir := t.TempDir()
 	os.Chmod(dir, 0o777)
-	if _, err := New(newPort(), Options{Dir: Dir(dir)}); err == nil {
+	if _, err := New(newPort(), nil, Options{Dir: Dir(dir)}); err == nil {
 		t.Error("a world-writable directory was accepted")
 	}
 }
