@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -66,6 +67,7 @@ func TestALastingFailureIsLookedAtSeldom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var looks []time.Time
 		d := &daemon{log: slog.New(slog.DiscardHandler)}
+		d.machine.hostname = os.Hostname
 		d.machine.open = func(string) (port.Port, error) { return nil, fs.ErrPermission }
 		d.machine.list = func() ([]string, error) {
 			looks = append(looks, time.Now())
