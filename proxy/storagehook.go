@@ -70,12 +70,6 @@ func (e *Engine) tellStorage(c store.Change, effect store.Effect) {
 	case c.Kind == store.PortArrived:
 		e.storage.PortChanged(c.GUID)
 	case c.Kind == store.LIDs && e.storageInUse:
-		var lids []mad.LID
-		for _, r := range c.LIDs {
-			for lid := r.First; lid <= r.Last && lid.IsUnicast(); lid++ {
-				lids = append(lids, lid)
-			}
-		}
-		e.storage.LIDsChanged(lids...)
+		e.storage.LIDsChanged(c.LIDs...)
 	}
 }

@@ -56,10 +56,13 @@ func (r *Replica) PortChanged(guid mad.GUID) {
 }
 
 // LIDsChanged has the ports read again that had these LIDs, or have them now.
-func (r *Replica) LIDsChanged(lids ...mad.LID) {
+func (r *Replica) LIDsChanged(ranges ...mad.LIDRange) {
 	r.change(func() {
-		for _, lid := range lids {
-			r.agenda.add(subject{lid: lid}, task{})
+		for _, lids := range ranges {
+			// No port has LID 0, and a sweep that is to come reads them all.
+			for lid := max(1, lids.First); lid <= lids.Last && lid.IsUnicast() && !r.agenda.doubted; lid++ {
+				r.agenda.add(subject{lid: lid}, task{})
+			}
 		}
 	})
 }

@@ -55,7 +55,7 @@ func TestRandomChangesAreFollowed(t *testing.T) {
 						f.List(node, target[node])
 					}
 					if byMaster {
-						f.replica.LIDsChanged(former, f.LID(node))
+						f.replica.LIDsChanged(only(former), only(f.LID(node)))
 					} else if notify != nil {
 						notify()
 					}

@@ -161,10 +161,24 @@ func TestAChangedPortIsReadAlone(t *testing.T) {
 		old := f.LID(1)
 		f.Down(1)
 		f.Add(storagetest.Plain(), 3)
-		f.replica.LIDsChanged(old, f.LID(3))
+		f.replica.LIDsChanged(only(old), only(f.LID(3)))
 		f.want("node2 node3", 0)
 		f.wantTraffic(1+4, 3)
 	})
+}
+
+func only(lid mad.LID) mad.LIDRange { return mad.LIDRange{First: lid, Last: lid} }
+
+func TestARangeOfLIDsMayGoBeyondThoseOfPorts(t *testing.T) {
+	for _, last := range []mad.LID{7, 0xffff} {
+		withReplica(t, 4, func(t *testing.T, f *fixture) {
+			f.Add(storagetest.Plain(), 1)
+			f.want("node1", 0)
+			f.Add(storagetest.Plain(), 2)
+			f.replica.LIDsChanged(mad.LIDRange{First: 0, Last: last})
+			f.want("node1 node2", 0)
+		})
+	}
 }
 
 func TestTrap144ComesBeforeTheSAKnows(t *testing.T) {
