@@ -51,6 +51,25 @@ func TestChangedDescriptionsFetchNoTable(t *testing.T) {
 	})
 }
 
+func TestNoTableIsFetchedThatALateAnswerWouldDrop(t *testing.T) {
+	for _, lost := range []mad.Attr{mad.AttrClassPortInfo, mad.AttrInformInfo} {
+		onFabric(t, setup{fabric: sim.Config{Nodes: 100}}, func(t *testing.T, n *node) {
+			n.fabric.SetFilter(func(p sim.Packet) sim.Fate { return sim.Fate{Drop: p.MAD.Attr() == lost} })
+			for to := 1; to < 50; to++ {
+				n.check(n.path(cmMask, to))
+			}
+			if n.pathTables() != 0 {
+				t.Errorf("with the %v lost, a table was fetched", lost)
+			}
+			n.fabric.SetFilter(nil)
+			pass(2 * time.Second)
+			if n.checkEach(n.paths(cmMask, 1, 50)...); n.pathTables() != 1 {
+				t.Errorf("after the %v came, %d tables were fetched", lost, n.pathTables())
+			}
+		})
+	}
+}
+
 func TestNoTableIsFetchedOften(t *testing.T) {
 	onFabric(t, setup{fabric: sim.Config{Nodes: 100}}, func(t *testing.T, n *node) {
 		for range 60 {

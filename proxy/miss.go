@@ -138,7 +138,7 @@ func (m *misses) awaitTable(q *query, hasStale bool) bool {
 
 // countTowardsTable returns the gate of a table that is about to come, or nil.
 func (m *misses) countTowardsTable(question *store.Question, action policy.Action) *loop.Gate {
-	if m.e.cfg.Replica.Mode == ReplicaOff || action != policy.Cache {
+	if m.e.cfg.Replica.Mode == ReplicaOff || action != policy.Cache || m.e.fabric.Settling() {
 		return nil
 	}
 	return m.e.tables.Miss(question)
@@ -262,7 +262,11 @@ func (m *misses) handleReply(f *flight, r sa.Reply) {
 	if v.Sound {
 		m.learn(f, &v)
 	}
+	busy := fabric.TooBusy(r.Message.Status())
 	for i, q := range f.waiters {
+		if busy && m.serveStale(q) {
+			continue
+		}
 		turn := uint32(i)
 		if q.decision.Action == policy.Refresh { // no hits will follow that could take the other paths
 			turn += uint32(f.number)

@@ -118,6 +118,26 @@ func TestAnErrorFromTheSAReachesTheClientAndEmptiesNothing(t *testing.T) {
 	}
 }
 
+func TestABusySAIsASlowOne(t *testing.T) {
+	shortTTL := func(c *Config) { c.Cache.TTL = 2 * time.Second }
+	for _, status := range []mad.Status{mad.StatusBusy, mad.StatusNoResources} {
+		onFabric(t, setup{awake: true, engine: shortTTL}, func(t *testing.T, n *node) {
+			req := n.path(cmMask, 1)
+			want := essence(n.check(req))
+			n.fabric.SetFaults(sim.Faults{Status: status})
+			pass(time.Minute)
+			fromKernel, err := n.AskOrDecline(t.Context(), policy.RDMACM, req)
+			if err != nil || essence(fromKernel) != want || essence(n.check(req)) != want || n.outcomes(OutcomeStale) != 2 {
+				t.Errorf("status %v: %d expired paths were served; %v", status, n.outcomes(OutcomeStale), err)
+			}
+			pass(DefaultConfig().Cache.ServeStale)
+			if resp, err := n.send(req); err != nil || resp.Status() != status {
+				t.Errorf("status %v: past serve_stale, the client got %x, %v", status, resp, err)
+			}
+		})
+	}
+}
+
 func TestSilenceEndsOnANodeThatHoldsNothing(t *testing.T) {
 	onFabric(t, setup{before: withFaults(sim.Faults{Silent: true})}, func(t *testing.T, n *node) {
 		n.send(n.path(plainMask, 1))
