@@ -3,6 +3,7 @@ package mad
 import (
 	"bytes"
 	"crypto/ed25519"
+	"crypto/sha256"
 	"fmt"
 )
 
@@ -27,6 +28,32 @@ type NodeReport struct {
 	Rules   Digest `json:"rules"`  // of the master's rules that it holds
 
 	Problems []string `json:"problems,omitempty"` // the worst first
+
+	Denied      uint64       `json:"denied,omitzero"`      // queries, by rules
+	Comparisons uint64       `json:"comparisons,omitzero"` // of a held answer with the SA's
+	Differences uint64       `json:"differences,omitzero"` // among those, which nothing had announced
+	Shadow      ShadowReport `json:"shadow,omitzero"`
+	Keys        []byte       `json:"keys,omitempty"` // the KeyFingerprint of each that it takes
+}
+
+// ShadowReport is what the cache of a port in shadow mode would have done.
+type ShadowReport struct {
+	On                bool   `json:"on"`
+	Queries           uint64 `json:"queries"`
+	WouldHit          uint64 `json:"would_hit"`
+	WouldDiffer       uint64 `json:"would_differ"`
+	WouldRewrite      uint64 `json:"would_rewrite"`
+	WouldDeny         uint64 `json:"would_deny"`
+	SavedMicroseconds int64  `json:"saved_us"` // of the SA's time
+}
+
+// KeyFingerprintSize is the length of a KeyFingerprint.
+const KeyFingerprintSize = 8
+
+// KeyFingerprint returns a short name for a master's key.
+func KeyFingerprint(key ed25519.PublicKey) []byte {
+	sum := sha256.Sum256(key)
+	return sum[:KeyFingerprintSize]
 }
 
 func (r *NodeReport) fields() []taggedField {
@@ -38,6 +65,18 @@ func (r *NodeReport) fields() []taggedField {
 		{0x05, (*taggedShortDigest)(&r.Policy)},
 		{0x06, (*taggedShortDigest)(&r.Rules)},
 		{0x07, (*taggedTexts)(&r.Problems)},
+
+		{0x10, numberAt(&r.Denied)},
+		{0x11, numberAt(&r.Comparisons)},
+		{0x12, numberAt(&r.Differences)},
+		{0x13, (*taggedBytes)(&r.Keys)},
+		{0x14, (*taggedFlag)(&r.Shadow.On)},
+		{0x15, numberAt(&r.Shadow.Queries)},
+		{0x16, numberAt(&r.Shadow.WouldHit)},
+		{0x17, numberAt(&r.Shadow.WouldDiffer)},
+		{0x18, numberAt(&r.Shadow.WouldRewrite)},
+		{0x19, numberAt(&r.Shadow.WouldDeny)},
+		{0x1a, (*taggedSigned)(&r.Shadow.SavedMicroseconds)},
 	}
 }
 

@@ -63,6 +63,8 @@ func TestASteadyCheckInAndItsAnswerTakeOneMADEach(t *testing.T) {
 	report := filled[mad.NodeReport](t)
 	report.Host, report.Port, report.Version = strings.Repeat("h", 24), "ibp193s0f1:1", "v0.0.0-20261229063922-f8e7645a1b2c+dirty"
 	report.Hits, report.Policy, report.Rules, report.Problems = 1<<40-1, digest, digest, nil
+	report.Comparisons, report.Keys = 1<<32-1, make([]byte, 2*mad.KeyFingerprintSize)
+	report.Shadow.Queries, report.Shadow.WouldHit, report.Shadow.SavedMicroseconds = 1<<32-1, 1<<32-1, 1<<34-1
 	if m := (mad.CheckIn{Report: &report}).Message(); len(m) != mad.Size {
 		t.Errorf("the check-in takes %d bytes", len(m))
 	}

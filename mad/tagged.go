@@ -91,6 +91,22 @@ func (t taggedNumber[T]) decode(b []byte) bool {
 	return uint64(*t.n) == n
 }
 
+// taggedSigned is a varint.
+type taggedSigned int64
+
+func (t *taggedSigned) encode() []byte {
+	if *t == 0 {
+		return nil
+	}
+	return binary.AppendVarint(nil, int64(*t))
+}
+
+func (t *taggedSigned) decode(b []byte) bool {
+	n, size := binary.Varint(b)
+	*t = taggedSigned(n)
+	return size == len(b)
+}
+
 // taggedBytes is a value that another package gives a meaning.
 type taggedBytes []byte
 

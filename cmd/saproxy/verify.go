@@ -23,7 +23,8 @@ func newVerifyCommand() *cobra.Command {
 		Short: "Ask the SA again for what is held, and show what differs",
 		Long: `Ask the real SA again for what the daemon holds, or holds about one target. Each
 entry and each row of a table gets its own query, at a pace that spares the SA.
-Show the fields that differ, and the last lookups that failed.` + targetHelp + `
+Show the fields that differ, the last lookups that failed, and in shadow mode the last
+answers that would have differed.` + targetHelp + `
 
 Exit status: 0 the SA agrees, 1 something differed or could not be checked, 2 bad usage.`,
 		Example: `  saproxy verify node3
@@ -61,6 +62,11 @@ Exit status: 0 the SA agrees, 1 something differed or could not be checked, 2 ba
 		for i, f := range verdict.Failures {
 			gid, lid := f.Asked().Destination()
 			verdict.Failures[i].Name = namer.Name(ctx, f.Port, gid, lid)
+		}
+		for _, d := range status.ShadowDifferences(selections) {
+			gid, lid := d.Held().Destination()
+			d.Name = namer.Name(ctx, d.Port, gid, lid)
+			verdict.Shadow = append(verdict.Shadow, d)
 		}
 		if *asJSON {
 			err = errors.Join(err, printJSON(cmd.OutOrStdout(), verdict))

@@ -28,6 +28,7 @@ func (c *Config) settings() []setting {
 		single("cache.unsubscribed_ttl", &e.Cache.UnsubscribedTTL, duration(time.Millisecond, year)).reloadable(),
 		single("cache.negative_ttl", &e.Cache.NegativeTTL, duration(0, year)).reloadable(),
 		single("cache.serve_stale", &e.Cache.ServeStale, duration(0, year)).reloadable(),
+		single("cache.shadow", &e.Cache.Shadow, parseBool).reloadable(),
 
 		single("replica.mode", &e.Replica.Mode, oneOf(proxy.ReplicaAuto, proxy.ReplicaAlways, proxy.ReplicaOff)),
 		single("replica.sweep", &e.Replica.Sweep, duration(minPeriod, year)).reloadable(),

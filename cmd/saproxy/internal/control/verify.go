@@ -1,6 +1,8 @@
 package control
 
 import (
+	"slices"
+
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy"
 )
@@ -38,6 +40,32 @@ type Failure struct {
 // Asked returns the query that failed.
 func (f Failure) Asked() Entry {
 	return Entry{Port: f.Port, Entry: proxy.Entry{Attr: mad.AttrPathRecord, Mask: f.Mask, Query: f.Query}, Name: f.Name}
+}
+
+// ShadowDifference is an answer that would have differed from the SA's.
+type ShadowDifference struct {
+	Port string `json:"port"`
+	proxy.ShadowDifference
+	Name string `json:"name,omitempty"` // of the destination; the command fills it in
+}
+
+// Held returns what the cache would have answered.
+func (d ShadowDifference) Held() Entry { return Entry{Port: d.Port, Entry: d.Entry, Name: d.Name} }
+
+// ShadowDifferences returns the ports' last differences that one of the selections covers.
+func (s Status) ShadowDifferences(selections []Selection) (found []ShadowDifference) {
+	for _, p := range s.Ports {
+		if p.Shadow == nil {
+			continue
+		}
+		for _, latest := range p.Shadow.Latest {
+			d := ShadowDifference{Port: p.Name, ShadowDifference: latest}
+			if slices.ContainsFunc(selections, func(s Selection) bool { return s.Covers(d.Held()) }) {
+				found = append(found, d)
+			}
+		}
+	}
+	return found
 }
 
 // Class is the two fields of a path query by which the SA's QoS policy tells services apart.

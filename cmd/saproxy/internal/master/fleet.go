@@ -31,6 +31,8 @@ type Node struct {
 	LastContact time.Time `json:"last_contact"`
 	Silent      bool      `json:"silent"`
 	Degraded    string    `json:"degraded,omitempty"`
+
+	Evidence
 }
 
 func shortDigest(d mad.Digest) string {
@@ -46,12 +48,14 @@ type fleet struct {
 	mu      sync.Mutex
 	reports map[mad.LID][]report
 	nodes   int
+	denied  uint64 // see deniedQueries
 }
 
 type report struct {
 	mad.NodeReport
-	guid mad.GUID
-	time time.Time
+	guid       mad.GUID
+	time       time.Time
+	lastDenied time.Time
 }
 
 func newFleet() *fleet { return &fleet{reports: map[mad.LID][]report{}} }
@@ -64,20 +68,23 @@ func (f *fleet) note(lid mad.LID, c mad.CheckIn, now time.Time) {
 	reports := f.reports[lid]
 	i := slices.IndexFunc(reports, func(old report) bool { return old.guid == c.GUID })
 	full := len(reports) >= maxNodesPerLID || len(reports) > 0 && f.nodes >= maxNodes
-	switch {
-	case c.Report == nil:
+	if c.Report == nil {
 		if i >= 0 {
 			reports[i].time = now
 		}
 		return
+	}
+	latest := report{NodeReport: *c.Report, guid: c.GUID, time: now}
+	switch {
 	case i >= 0:
+		f.denied += latest.follow(&reports[i])
 		reports = slices.Delete(reports, i, i+1)
 	case full:
 		reports = slices.Delete(reports, 0, 1)
 	default:
 		f.nodes++
 	}
-	f.reports[lid] = append(reports, report{*c.Report, c.GUID, now})
+	f.reports[lid] = append(reports, latest)
 }
 
 // list returns the nodes by name. One that has moved to another LID is listed there alone
@@ -92,6 +99,7 @@ func (f *fleet) list(now time.Time) []Node {
 			nodes = append(nodes, Node{
 				Name: r.Host, GUID: r.guid, LID: lid, Version: r.Version, Policy: shortDigest(r.Policy), Rules: shortDigest(r.Rules),
 				Hits: r.Hits, LastContact: r.time, Silent: now.Sub(r.time) > silentAfter, Degraded: strings.Join(r.Problems, "; "),
+				Evidence: r.evidence(),
 			})
 			if r.time.After(latest[r.guid]) {
 				latest[r.guid] = r.time

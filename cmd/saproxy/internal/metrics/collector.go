@@ -39,7 +39,7 @@ type portValue struct {
 
 type status = control.PortStatus
 
-var portValues = []portValue{
+var portValues = append([]portValue{
 	counter("hits_total", "Queries answered from what is held.", func(s *status) uint64 { return s.Hits }),
 	counter("misses_total", "Cacheable queries that were not held.", func(s *status) uint64 { return s.Misses }),
 	counter("notices_total", "Notices received.", func(s *status) uint64 { return s.Notices }),
@@ -63,7 +63,7 @@ var portValues = []portValue{
 	gauge("replica_paths", "Paths in the replica.", func(s *status) int { return s.TablePaths }),
 	gauge("replica_bytes", "Size of the replica.", func(s *status) int { return s.TableBytes }),
 	gauge("replica_age_seconds", "Age of the replica's oldest table.", func(s *status) float64 { return s.ReplicaAge }),
-}
+}, evidenceValues...)
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("saproxy_"+name, help, labels, nil)

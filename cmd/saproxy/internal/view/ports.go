@@ -22,6 +22,7 @@ func (p *page) foldedPorts(now, before Sample) {
 	}
 	p.row(plain, "queries", queries(total))
 	p.row(plain, "SA", saLoad(total))
+	p.evidence(total, now.Time)
 
 	var said Groups[remark]
 	active := 0
@@ -87,6 +88,7 @@ func sum(ports []control.PortStatus) (total control.PortStatus) {
 		total.Hits, total.Misses = total.Hits+s.Hits, total.Misses+s.Misses
 		total.SAQueries, total.Saved = total.SAQueries+s.SAQueries, total.Saved+s.Saved
 		total.SA.Timeouts += s.SA.Timeouts
+		addEvidence(&total, s)
 		total.Queries, total.Failures = append(total.Queries, s.Queries...), append(total.Failures, s.Failures...)
 	}
 	return total

@@ -62,6 +62,7 @@ func (t Terminal) Status(now, before Sample) string {
 				p.row(plain, "now", rates(s, before.Ports[i], now.Time.Sub(before.Time)))
 			}
 			p.details(s)
+			p.evidence(s, now.Time)
 			p.trouble(s, now.Time)
 		}
 		p.degraded(s.Degraded)

@@ -19,6 +19,8 @@ type Verdict struct {
 	Differing []control.Verified `json:"differing"`
 	Unchecked []control.Verified `json:"unchecked"` // the SA gave no answer to compare with
 	Failures  []control.Failure  `json:"failed_lookups"`
+
+	Shadow []control.ShadowDifference `json:"shadow_differences,omitempty"` // the last, in shadow mode
 }
 
 // NewVerdict returns a verdict on nothing so far.
@@ -44,13 +46,14 @@ func (v Verdict) Text(now time.Time) string {
 	for _, f := range v.Failures {
 		fmt.Fprintf(&b, "%s  failed lookup: %s\n", Text(f.Port), failure(f, now))
 	}
+	for _, d := range v.Shadow {
+		fmt.Fprintf(&b, "%s  would have differed: %s\n  %s\n", Text(d.Port), shadowDifference(d, now), strings.Join(fields(d.Differences), "\n  "))
+	}
 	fixed := 0
 	for _, d := range v.Differing {
 		held := d.Held()
 		fmt.Fprintf(&b, "%s  %s: %s\n", Text(d.Port), question(held), provenance(held))
-		for _, field := range d.Differences {
-			fmt.Fprintf(&b, "  %s\n", Text(fmt.Sprintf("%s: held %s, the SA says %s", field.Field, field.Held, field.SA)))
-		}
+		fmt.Fprintf(&b, "  %s\n", strings.Join(fields(d.Differences), "\n  "))
 		if d.Fixed {
 			fixed++
 		}

@@ -5,7 +5,6 @@ package keyfile
 import (
 	"bytes"
 	"crypto/ed25519"
-	"crypto/sha256"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -14,6 +13,8 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+
+	"github.com/saproxy/saproxy/mad"
 )
 
 const (
@@ -138,6 +139,5 @@ func read(path string) ([]*pem.Block, fs.FileMode, error) {
 
 // Fingerprint returns a short name for a key, to compare by eye.
 func Fingerprint(key ed25519.PublicKey) string {
-	sum := sha256.Sum256(key)
-	return fmt.Sprintf("%x", sum[:8])
+	return fmt.Sprintf("%x", mad.KeyFingerprint(key))
 }
