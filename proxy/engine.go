@@ -207,10 +207,10 @@ func (e *Engine) awaitPort(ctx context.Context) (port.Info, error) {
 // awaitVoucher waits until a master, if there is one, has had its say. It takes the lock itself.
 func (e *Engine) awaitVoucher(ctx context.Context) error {
 	return e.await(ctx, func(done func(error)) {
-		if master := e.fabric.Master(); master.Use(e.loop.Now()) {
+		if e.fabric.Vouched(e.loop.Now()) {
 			done(nil)
 		} else {
-			master.Wait(func() { done(nil) })
+			e.fabric.AwaitVoucher(func() { done(nil) })
 		}
 	})
 }

@@ -22,6 +22,8 @@ const DefaultMasterTTL = 6 * time.Hour
 // While the master is away, the engine works as it would without one.
 type MasterConfig struct {
 	PublicKey ed25519.PublicKey
+	// OtherKeys are accepted as well, so that a change of the master's key leaves no node alone.
+	OtherKeys []ed25519.PublicKey
 	Addresses []MasterAddress // tried in turn; with none, the SM's port
 	TTL       time.Duration   // while the master sees every change
 
@@ -63,12 +65,12 @@ type MasterStatus struct {
 	Malformed uint64 `json:"malformed"`
 }
 
-func (c *MasterConfig) client() voucher.Config {
-	cfg := voucher.Config{Keys: []ed25519.PublicKey{c.PublicKey}}
+func (c *MasterConfig) master() voucher.Master {
+	m := voucher.Master{Keys: append([]ed25519.PublicKey{c.PublicKey}, c.OtherKeys...)}
 	for _, a := range c.Addresses {
-		cfg.Addresses = append(cfg.Addresses, voucher.Address(a))
+		m.Addresses = append(m.Addresses, voucher.Address(a))
 	}
-	return cfg
+	return m
 }
 
 func masterStatusOf(s voucher.Status) *MasterStatus {
@@ -98,41 +100,48 @@ type masterRules struct {
 	err    error // why the master's latest could not replace these
 }
 
-// configure starts, replaces or with nil ends the link. One to the same master is kept.
-func (l *masterLink) configure(cfg *MasterConfig) error {
+// configure starts, changes or with nil ends the link.
+func (l *masterLink) configure(cfg *MasterConfig) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	e, old := l.e, l.cfg.Load()
-	if old == nil && cfg == nil || old != nil && cfg != nil && reflect.DeepEqual(old.client(), cfg.client()) {
-		l.cfg.Store(cfg)
-		return nil
+	switch client := l.client.Load(); {
+	case cfg == nil || l.e.ctx.Err() != nil:
+		l.end()
+	case client == nil:
+		err = l.start(cfg)
+	case !reflect.DeepEqual(l.cfg.Load().master(), cfg.master()):
+		err = client.SetMaster(cfg.master())
 	}
-	var client *voucher.Client
-	if cfg != nil && e.ctx.Err() == nil {
-		settings := cfg.client()
-		settings.SA, settings.Report, settings.Deliver = e.sa, l.report, l.deliver
-		var err error
-		if client, err = voucher.New(e.port, settings); err != nil {
-			return fmt.Errorf("follow the master on %s: %w", e.name, err)
-		}
-	}
-	if former := l.client.Swap(nil); former != nil {
-		_ = former.Close() // it has stopped, whatever became of its agent
+	if err != nil {
+		return fmt.Errorf("follow the master on %s: %w", l.e.name, err)
 	}
 	l.cfg.Store(cfg)
-	if client == nil {
-		l.rules.Store(nil)
-		e.loop.Do(func() { e.fabric.Master().Configure(nil) })
-		return nil
+	return nil
+}
+
+func (l *masterLink) start(cfg *MasterConfig) error {
+	e := l.e
+	client, err := voucher.New(e.port, voucher.Config{Master: cfg.master(), SA: e.sa, Report: l.report, Rules: l.takeRules, Deliver: l.deliver})
+	if err != nil {
+		return err
 	}
+	l.cfg.Store(cfg)
 	// In one step, since the client may deliver as soon as the engine has told it of the port.
 	e.loop.Lock()
 	defer e.loop.Unlock()
 	l.client.Store(client)
 	if !e.loop.Closed() {
-		e.fabric.Master().Configure(client.Renew)
+		e.fabric.SetMaster(client.Renew)
 	}
 	return nil
+}
+
+func (l *masterLink) end() {
+	if client := l.client.Swap(nil); client != nil {
+		_ = client.Close() // it has stopped, whatever became of its agent
+		l.rules.Store(nil)
+		l.e.loop.Do(func() { l.e.fabric.SetMaster(nil) })
+	}
 }
 
 // setPort needs no lock, and may have the engine's.
@@ -144,11 +153,12 @@ func (l *masterLink) setPort(info port.Info) {
 
 func (l *masterLink) deliver(word *voucher.Voucher) {
 	e := l.e
-	if word != nil && word.RulesChanged {
-		l.takeRules(word.Rules)
-	}
 	e.loop.Do(func() {
-		e.fabric.Master().Take(word)
+		late := e.fabric.AwaitsVoucher(e.loop.Now())
+		e.fabric.TakeVoucher(word)
+		if late {
+			e.misses.answerWaiters() // those that could not wait any longer
+		}
 		e.reports.syncSoon() // the last subscriber may have gone
 	})
 }

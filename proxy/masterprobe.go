@@ -21,8 +21,6 @@ func ProbeMaster(ctx context.Context, p port.Port, cfg MasterConfig) (MasterStat
 		return MasterStatus{}, fmt.Errorf("find the master: %w", err)
 	}
 	defer client.Close()
-	settings := cfg.client()
-	settings.SA = client
-	status, err := voucher.Probe(ctx, p, info, settings)
+	status, err := voucher.Probe(ctx, p, info, voucher.Config{Master: cfg.master(), SA: client})
 	return *masterStatusOf(status), err
 }

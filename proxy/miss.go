@@ -122,7 +122,8 @@ func (m *misses) join(f *flight, q *query) {
 	e := m.e
 	f.waiters, f.keep, f.question.TTL = append(f.waiters, q), true, q.decision.TTL
 	q.call = &f.call
-	e.loop.After(&q.timer, q.arrived+stalePatience-e.loop.Now(), func() {
+	// The time that q has waited for a voucher is not the SA's fault.
+	e.loop.After(&q.timer, max(q.arrived, f.stamp.At)+stalePatience-e.loop.Now(), func() {
 		if m.serveStale(q) {
 			e.fabric.Overdue(f.stamp.At)
 		}
@@ -144,7 +145,7 @@ func (m *misses) countTowardsTable(question *store.Question, action policy.Actio
 	return m.e.tables.Miss(question)
 }
 
-// answerWaiters lets a table that has just come answer whatever still waits for the SA.
+// answerWaiters lets a table or a voucher that has just come answer whatever still waits for the SA.
 func (m *misses) answerWaiters() {
 	e := m.e
 	// The latest first: they are still queued, and would be sent as the earlier ones make room.
@@ -162,7 +163,7 @@ func (m *misses) answerWaiters() {
 }
 
 func (m *misses) stale(q *query) mad.Message {
-	if q.ended() || q.decision.Action != policy.Cache {
+	if q.ended() || q.decision.Action != policy.Cache || m.e.fabric.Suspicious() {
 		return nil
 	}
 	return m.e.store.Stale(&q.plan, q.req, &q.decision, m.e.loop.Now())

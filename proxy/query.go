@@ -41,7 +41,7 @@ func (q *query) question() store.Question { return q.plan.Question(q.from.client
 
 // lookup answers req from what is held and fresh, or returns nil.
 func (e *Engine) lookup(dst []byte, req mad.Message, d *policy.Decision, now loop.Time) (mad.Message, Outcome) {
-	if d.Action != policy.Cache || !e.fabric.Port.Use(now) || !e.fabric.Master().Use(now) {
+	if d.Action != policy.Cache || !e.fabric.Port.Use(now) || !e.fabric.Vouched(now) {
 		return nil, 0
 	}
 	resp, hit := e.store.Lookup(dst, req, d, now)
@@ -105,7 +105,7 @@ func (r *router) dispatch(q *query) {
 		return
 	}
 	d, where := &q.decision, q.from.place(&e.fabric.View().Port)
-	vouched := e.fabric.Master().Use(e.loop.Now())
+	vouched := e.fabric.Vouched(e.loop.Now())
 	switch {
 	case where == stranger && !e.cfg.Remote:
 		r.pending.remove(q)
@@ -123,7 +123,7 @@ func (r *router) dispatch(q *query) {
 		r.refuse(q, mad.StatusDenied)
 	case where == sibling:
 		r.relay(q)
-	case !vouched && d.Action == policy.Cache && r.hold(q, e.fabric.Master().Wait):
+	case !vouched && d.Action == policy.Cache && r.hold(q, e.fabric.AwaitVoucher):
 	default:
 		r.answer(q)
 	}

@@ -109,7 +109,7 @@ func (e *Engine) Status() Status {
 	for cause, n := range held.Invalidations {
 		s.Invalidations[store.Cause(cause).String()] = n
 	}
-	if m := s.Master; m != nil && e.fabric.Master().Away() {
+	if m := s.Master; m != nil && e.fabric.MasterAway() {
 		s.Degraded = append(s.Degraded, "the master gives no voucher, so this port follows the fabric alone: "+m.Problem)
 	}
 	e.count.report(&s, e.loop.Now())

@@ -65,7 +65,7 @@ func (e *Engine) awaitStorage(ctx context.Context) (time.Duration, error) {
 func (e *Engine) tellStorage(c store.Change, effect store.Effect) {
 	switch {
 	case c.Cause == store.CauseIdle || c.Cause == store.CausePortUp || c.Cause == store.CausePortDown:
-	case effect.Everything, c.Kind == store.Doubted, c.Kind == store.Unguarded, c.Kind == store.Descriptions:
+	case effect.Everything, c.Kind == store.Doubted, c.Kind == store.Subscribed, c.Kind == store.Descriptions:
 		e.storage.EverythingChanged()
 	case c.Kind == store.PortArrived:
 		e.storage.PortChanged(c.GUID)

@@ -87,7 +87,7 @@ func (j *Journal) note(list *map[End]journalEntry, settles Time, ends []End) {
 	j.settles = max(j.settles, settles)
 	for _, end := range ends {
 		e := (*list)[end]
-		if isGroup := end >= AnyAlias; !isGroup || settles > e.settles {
+		if !end.isGroup() || settles > e.settles {
 			e.settles = settles
 		}
 		e.seq = j.seq

@@ -28,12 +28,15 @@ type Entry struct {
 	slots [len(Scope{})]int // its places in LRU.index
 }
 
-// Lease adjusts the life of something held, after a change in what guards it. The zero
+// Lease adjusts the life of something held, after a change in who watches the fabric. The zero
 // value adjusts nothing.
 type Lease struct {
-	Since  Time // it was known to be true then, so its age may count from there
-	Until  Time // if not zero, it expires then at the latest
-	Lapsed bool // changes may have been missed after Since
+	Since Time // it was known to be true then, so its age may count from there
+	Until Time // if not zero, it expires then at the latest
+	// Lapsed means that changes may have been missed after Since. It is then fresh only until
+	// Grace, and has the rest of its life back once they have been told.
+	Lapsed bool
+	Grace  Time
 }
 
 func (e *Entry) bytes() int { return entryOverhead + len(e.Data) }

@@ -26,6 +26,8 @@ const (
 	firstLIDEnd = ^End(0xffff)
 )
 
+func (e End) isGroup() bool { return e == AnyPort || e == NoPath || e == AnyAlias }
+
 // GUIDEnd returns the end for one name of a port.
 func GUIDEnd(guid mad.GUID) End { return End(guid) }
 

@@ -3,8 +3,8 @@ package fabric
 import (
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
-	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/internal/subs"
+	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
@@ -17,19 +17,28 @@ const (
 // the SA will not show them, the auditor is blind: it renews them at each heartbeat instead,
 // and the short TTL applies, as a restart would go unnoticed.
 type auditor struct {
-	m     *Monitor
+	sa     loop.SA
+	subs   *subs.Manager
+	key    uint64 // the SA_Key
+	local  *port.Info
+	health *health // only to read
+	// heard is told of each answer, lost that a subscription is gone, and judged of each
+	// finding on whether the SA hides them.
+	heard  func(sent loop.Time, err error)
+	lost   func()
+	judged func(wasBlind bool)
+
 	query loop.Call
-	blind string // why, or empty
+	blind string // why the auditor is blind, or empty
 
 	justMade      bool // the subscriptions were missing and have been made again, so they must be listed
-	putOff        int
-	pathGiven     loop.Time // when the SA last gave a held path again
-	skip, skipped int       // heartbeats
+	putOff        int  // audits in a row
+	skip, skipped int  // heartbeats to leave out between audits, and left out so far
 }
 
 // beat audits or renews the subscriptions.
 func (a *auditor) beat() {
-	if a.blind != "" && a.skipped < a.skip {
+	if a.isBlind() && a.skipped < a.skip {
 		a.skipped++
 		a.renew(a.blind)
 		return
@@ -38,30 +47,29 @@ func (a *auditor) beat() {
 }
 
 func (a *auditor) audit() {
-	m, sent := a.m, a.m.loop.Now()
-	req, judge := m.subs.Audit(m.view.Port.GID)
+	sent := a.sa.Loop.Now()
+	req, judge := a.subs.Audit(a.local.GID)
 	if req == nil || a.query.Pending() {
 		return
 	}
-	req.SetSMKey(m.cfg.Key) // the only query that ever bears it
+	req.SetSMKey(a.key) // the only query that ever bears it
 	justMade := a.justMade
 	a.justMade, a.skipped = false, 0
-	m.sa.Ask(&a.query, req, sa.Options{Lane: loop.LaneControl}, func(r sa.Reply, err error) {
+	a.sa.Ask(&a.query, req, sa.Options{Lane: loop.LaneControl}, func(r sa.Reply, err error) {
 		if err != nil { // no sign of an outage: an SA ignores what it dislikes
 			a.failed("does not answer queries for them", sent)
 			return
 		}
-		m.Heard(sent, nil)
+		a.heard(sent, nil)
 		status := r.Message.Status()
 		switch finding := judge(r); {
 		case finding == subs.Intact:
 			a.putOff, a.skip = 0, 0
 			a.setBlind("")
-		case finding == subs.Missing && (justMade || a.blind != ""):
+		case finding == subs.Missing && (justMade || a.isBlind()):
 			a.failed("accepts them but lists none", sent)
 		case finding == subs.Missing:
-			m.log.Info("the SM restarted or changed, and has lost the subscriptions")
-			m.startOver(store.CauseSMRestart)
+			a.lost()
 			a.justMade = true
 		case isPassing(status) && a.putOff < maxPutOffAudits:
 			a.putOff++
@@ -70,6 +78,9 @@ func (a *auditor) audit() {
 		}
 	})
 }
+
+// reset has the next heartbeat audit, however many audits have failed.
+func (a *auditor) reset() { a.skip = 0 }
 
 // resubscribed audits at once if that can tell a restart from an SA that lists nothing.
 func (a *auditor) resubscribed() {
@@ -85,11 +96,11 @@ func isPassing(status mad.Status) bool {
 
 // failed handles an audit, sent at the given time, that showed nothing.
 func (a *auditor) failed(why string, sent loop.Time) {
-	if a.m.Silent() {
+	if a.health.silent {
 		return
 	}
 	a.skip = min(2*a.skip+1, maxSkippedAudits)
-	if a.pathGiven >= sent {
+	if a.health.pathGiven >= sent {
 		a.setBlind(why)
 	}
 	a.renew(why)
@@ -98,13 +109,13 @@ func (a *auditor) failed(why string, sent loop.Time) {
 // renew makes the subscriptions again. The auditor goes blind only if the SA is at work:
 // one that is down or too busy for anything has not changed what is held.
 func (a *auditor) renew(why string) {
-	m, sent := a.m, a.m.loop.Now()
-	for _, req := range m.subs.Renewals() {
-		m.sa.Ask(new(loop.Call), req, sa.Options{Lane: loop.LaneControl, Retries: -1}, func(r sa.Reply, err error) {
+	sent := a.sa.Loop.Now()
+	for _, req := range a.subs.Renewals() {
+		a.sa.Ask(new(loop.Call), req, sa.Options{Lane: loop.LaneControl, Retries: -1}, func(r sa.Reply, err error) {
 			if err != nil {
 				return
 			}
-			m.Heard(sent, nil)
+			a.heard(sent, nil)
 			if !isPassing(r.Message.Status()) {
 				a.setBlind(why)
 			}
@@ -112,22 +123,17 @@ func (a *auditor) renew(why string) {
 	}
 }
 
+func (a *auditor) isBlind() bool { return a.blind != "" }
+
 func (a *auditor) setBlind(why string) {
-	m, was := a.m, a.blind
+	was := a.isBlind()
 	a.blind = why
-	switch {
-	case was == "" && why != "":
-		m.log.Warn(a.degraded())
-	case was != "" && why == "" && !m.master.guards():
-		// What was fetched meanwhile may have missed a notice, and keeps the short TTL.
-		m.engine.Invalidate(store.Change{Kind: store.Doubted, Cause: store.CauseSubscribed, At: m.loop.Now() + m.engine.TTLs().Short})
-	}
-	m.updateView()
+	a.judged(was)
 }
 
 func (a *auditor) degraded() string {
 	fix := "set key under [sa] to the SA_Key"
-	if a.m.cfg.Key != 0 {
+	if a.key != 0 {
 		fix = "check key under [sa]"
 	}
 	return "the subscriptions cannot be confirmed, as the SA " + a.blind + ", so they are renewed at each heartbeat and the short TTL applies: " + fix

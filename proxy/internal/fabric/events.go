@@ -6,6 +6,7 @@ import (
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
 	"github.com/saproxy/saproxy/proxy/internal/store"
+	"github.com/saproxy/saproxy/proxy/internal/trust"
 	"github.com/saproxy/saproxy/proxy/port"
 )
 
@@ -32,7 +33,7 @@ func ChangeOf(n mad.Notice) (store.Change, bool) {
 func (m *Monitor) Notice(n mad.Notice) {
 	if change, ok := ChangeOf(n); ok {
 		m.engine.Invalidate(change)
-	} else if n.Generic && n.Trap == mad.TrapLinkChanged && m.cfg.LinkChanges && m.awake {
+	} else if n.Generic && n.Trap == mad.TrapLinkChanged && m.cfg.LinkChanges && m.Awake() {
 		m.links.changed()
 	}
 }
@@ -43,51 +44,44 @@ func (m *Monitor) FollowSubscriptions() {
 	up, upPending := m.subs.Holds(mad.TrapPortUp)
 	down, downPending := m.subs.Holds(mad.TrapPortDown)
 	described, describedPending := m.subs.Holds(mad.TrapPortChanged)
-	// What was fetched before a subscription may have missed a notice.
-	switch subscribed := up && down; {
-	case subscribed && !m.subscribed && m.master.lapsed:
-		m.engine.Invalidate(store.Change{Kind: store.Unguarded, Cause: store.CauseSubscribed})
-	case subscribed && !m.subscribed:
-		m.engine.Invalidate(store.Change{Cause: store.CauseSubscribed})
-	case m.subscribed && !subscribed:
-		m.qos.readIn(0)
+	if m.trust.Confirmed().Ports && !(up && down) {
+		m.readQoSIn(0)
 	}
-	if described && !m.hearsDescriptions && !m.master.lapsed {
-		m.engine.Invalidate(store.Change{Kind: store.Descriptions, Cause: store.CauseSubscribed})
-	}
-	m.subscribed, m.hearsDescriptions = up && down, described
-	m.updateView()
+	m.follow(m.trust.Subscribe(trust.Subscription{Ports: up && down, Descriptions: described}, m.moment()))
 	if upPending || downPending || describedPending {
 		return
 	}
 	m.audit.resubscribed()
-	if !m.qos.query.Pending() {
+	if !m.qos.asking() {
 		m.finishWaking()
 	}
 }
 
-// setQoS drops everything on a change, since the keys change their meaning.
-func (m *Monitor) setQoS(mode store.QoSMode) {
-	if mode == m.view.QoS {
-		return
-	}
-	if m.view.QoS != store.QoSUnknown && m.awake {
-		m.log.Info("the SA's QoS capability changed", "qos", mode.String())
-	}
-	m.view.QoS = mode
-	m.updateView()
-	m.engine.Invalidate(store.Change{Cause: store.CauseQoS})
+func (m *Monitor) subscriptionsLost() {
+	m.log.Info("the SM restarted or changed, and has lost the subscriptions")
+	m.startOver(store.CauseSMRestart)
 }
 
-// Mismatch drops everything for an answer that differs from the one held, and looks for the cause.
+func (m *Monitor) audited(wasBlind bool) {
+	if m.audit.isBlind() && !wasBlind {
+		m.log.Warn(m.audit.degraded())
+	}
+	m.follow(m.trust.Audit(m.audit.isBlind(), m.moment()))
+}
+
+// Mismatch tells of an answer that differs from the one held.
 func (m *Monitor) Mismatch(mismatch *store.Mismatch) {
+	m.follow(m.trust.Differ(mismatch, m.loop.Now()))
+}
+
+// investigate looks for the cause of a difference that nothing has announced.
+func (m *Monitor) investigate(mismatch *store.Mismatch) {
 	path := mismatch.Held.Path(0)
 	m.log.Info("a path changed without a notice, so all will be fetched again",
 		"dgid", path.DGID.String(), "dlid", path.DLID, "pkey", path.PKey.String(), "change", mismatch.String())
-	m.engine.Invalidate(store.Change{Cause: store.CauseDifference})
 	m.Suspect(mismatch)
-	m.qos.readIn(0)
-	m.beat.hurry() // a new SM would have lost the subscriptions too
+	m.readQoSIn(0)
+	m.hurryHeartbeat() // a new SM would have lost the subscriptions too
 }
 
 // Suspect finds out whether a mismatch is only an SA that draws its SLs at random.
@@ -99,8 +93,15 @@ func (m *Monitor) Suspect(mismatch *store.Mismatch) {
 
 // Confirmed tells that the SA gave a held path again, and whether with the same SL.
 func (m *Monitor) Confirmed(sameSL bool) {
-	m.audit.pathGiven = m.loop.Now()
-	m.sls.compared(sameSL)
+	m.health.gavePath(m.loop.Now())
+	if m.sls.compared(sameSL) && m.view.RandomSL {
+		m.follow(m.trust.SetRandomSL(false))
+	}
+}
+
+func (m *Monitor) foundRandomSL() {
+	m.log.Warn(degradedRandomSL)
+	m.follow(m.trust.SetRandomSL(true))
 }
 
 // Heard notes how a query sent at the given time ended. One that failed must be of a kind
@@ -119,16 +120,10 @@ func (m *Monitor) Heard(sent loop.Time, err error) {
 		return
 	}
 	m.log.Info("the SA answers again")
-	if m.awake && m.qos.offIsOld() {
+	if m.Awake() && m.qosOffIsOld() {
 		m.learnSA() // it may be back with QoS on
 	}
-	m.beat.hurry()
-}
-
-// DoubtsQoS reports whether the SA is being asked if QoS is still off, over a TTL after it last
-// said so. An answer that was kept meanwhile could serve other ServiceIDs with the wrong SL.
-func (m *Monitor) DoubtsQoS() bool {
-	return m.qos.query.Pending() && !m.qosIsTold() && m.qos.offIsOld()
+	m.hurryHeartbeat()
 }
 
 // Overdue tells that a path query sent at the given time is still unanswered. It may be
@@ -136,8 +131,8 @@ func (m *Monitor) DoubtsQoS() bool {
 func (m *Monitor) Overdue(sent loop.Time) {
 	now := m.loop.Now()
 	alone := m.health.missed(sent, now)
-	if alone && now-sent >= SlowAnswer && m.awake && !m.Silent() {
-		m.qos.ping()
+	if alone && now-sent >= SlowAnswer && m.Awake() && !m.Silent() {
+		m.qos.ping(m.cfg.Heartbeat)
 	}
 }
 
@@ -176,10 +171,10 @@ func (m *Monitor) Degraded(hasReports bool) (lines []string) {
 	}
 	add(m.pointsAtItself(), "the port's SM LID is its own, so the SA is unknown: run saproxy unsteer")
 	add(m.Silent(), degradedSilent)
-	if m.awake && !m.Waking() && !m.Silent() {
-		add(m.subscribed && m.audit.blind != "", m.audit.degraded())
+	if m.Awake() && !m.Waking() && !m.Silent() {
+		add(m.trust.Confirmed().Ports && m.audit.isBlind(), m.audit.degraded())
 		add(m.view.RandomSL, degradedRandomSL)
-		add(hasReports && !m.subscribed && !m.master.guards(), "the SA has not accepted the subscription, so the short TTL applies")
+		add(hasReports && !m.trust.Confirmed().Ports && !m.trust.ReliesOnMaster(), "the SA has not accepted the subscription, so the short TTL applies")
 		add(m.view.QoS == store.QoSUnknown, "the SA has not said whether QoS is on, so each ServiceID has entries of its own")
 	}
 	return lines

@@ -18,10 +18,14 @@ const (
 // health tells an outage of the SA from a lost packet, and from a query that it ignores.
 type health struct {
 	silent     bool
-	slow       bool // its last answer was, or its next one is
+	slow       bool // the SA took over SlowAnswer for its last answer, or is taking as long for the next
 	lastHeard  loop.Time
 	lastMissed loop.Time
+	pathGiven  loop.Time // when the SA last gave a held path again
 }
+
+// gavePath notes that the SA has given a held path again, and so is at work.
+func (h *health) gavePath(now loop.Time) { h.pathGiven = now }
 
 // stalling reports whether the SA is silent, or has just been slow.
 func (h *health) stalling(now loop.Time) bool {

@@ -1,11 +1,11 @@
-// Package fabric is what an engine knows of its port and the SA: the port's state, the QoS
-// mode, which changes it hears of, whether the SA answers, and how large the fabric is. It
-// keeps that up to date with readings, subscriptions and a heartbeat, or with a master's
-// vouchers, and turns what it finds into changes for the store. All of it runs under the
-// lock of a loop.Loop.
+// Package fabric does an engine's I/O about its port and the SA: it reads the port and the QoS
+// mode, subscribes, runs the heartbeat, and finds out whether the SA answers and how large the
+// fabric is. It reports what it finds to a trust.Trust, and carries out what that decides. All
+// of it runs under the lock of a loop.Loop.
 package fabric
 
 import (
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -13,6 +13,7 @@ import (
 	"github.com/saproxy/saproxy/proxy/internal/loop"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/internal/subs"
+	"github.com/saproxy/saproxy/proxy/internal/trust"
 	"github.com/saproxy/saproxy/proxy/port"
 )
 
@@ -63,62 +64,85 @@ type Monitor struct {
 	subs   *subs.Manager
 	log    *loop.Log
 
-	view     store.View
-	awake    bool
+	trust *trust.Trust
+	view  store.View // the trust's, as the engine was last told it
+
 	lastMiss loop.Time
 	waking   loop.Timer // pending while misses wait at the gate
 	gate     loop.Gate
+	renew    func()    // asks the master for a voucher
+	vouchers loop.Gate // until the master's next word, or its absence
 
-	// The SA has confirmed the subscriptions to ports that come and go, and to changed descriptions.
-	subscribed, hearsDescriptions bool
-	wantsDescriptions             bool
-
-	master Vouchers
-	health health
-	qos    qosReader
-	beat   heartbeat
-	audit  auditor
-	links  linkWatch
-	sls    slWatch
+	health    health
+	heartbeat heartbeat
+	qos       qosReader
+	audit     auditor
+	links     linkWatch
+	sls       slWatch
 }
 
 // New returns a sleeping monitor. Give it the port's state with SetPort, and run its Port.
 func New(cfg Config, engine Engine, p port.Port, sa loop.SA, subs *subs.Manager, log *loop.Log) *Monitor {
-	m := &Monitor{cfg: cfg, engine: engine, loop: sa.Loop, sa: sa, subs: subs, log: log}
-	m.Size.m, m.master.m, m.qos.m, m.beat.m, m.audit.m, m.links.m, m.sls.m = m, m, m, m, m, m, m
+	m := &Monitor{cfg: cfg, engine: engine, loop: sa.Loop, sa: sa, subs: subs, log: log, trust: trust.New(rand.Float64())}
 	// Subscribers must hear from a new SM soon.
 	m.Port = PortWatch{loop: m.loop, port: p, changed: m.SetPort, needed: m.hasSubscribers, kick: make(chan struct{}, 1)}
+	m.Size = Sizer{sa: sa, budget: &m.Budget, local: &m.view.Port}
+	m.qos = qosReader{sa: sa, replied: m.takeQoS, expired: m.expireQoS}
+	m.audit = auditor{
+		sa: sa, subs: subs, key: cfg.Key, local: &m.view.Port, health: &m.health,
+		heard: m.Heard, lost: m.subscriptionsLost, judged: m.audited,
+	}
+	m.links = linkWatch{loop: m.loop, budget: &m.Budget, recheck: m.recheck}
+	m.sls = slWatch{sa: sa, found: m.foundRandomSL}
 	return m
 }
 
 // View returns what is known. The caller must not change it.
 func (m *Monitor) View() *store.View { return &m.view }
 
-// Master returns the part that follows a master.
-func (m *Monitor) Master() *Vouchers { return &m.master }
+func (m *Monitor) moment() trust.Moment {
+	ttls := m.engine.TTLs()
+	return trust.Moment{Now: m.loop.Now(), TTL: ttls.Long, ShortTTL: ttls.Short, Heartbeat: m.Budget.stretch(m.cfg.Heartbeat)}
+}
 
-// updateView works the guard out, and tells the engine of the view.
-func (m *Monitor) updateView() {
-	v := &m.view
-	switch {
-	case m.master.state == vouching && m.master.full:
-		v.Guard, v.Descriptions = store.FullCover, true
-	case m.master.state == vouching:
-		v.Guard, v.Descriptions = store.Notices, true
-	case m.subscribed && m.audit.blind == "":
-		v.Guard, v.Descriptions = store.Notices, m.hearsDescriptions
-	default:
-		v.Guard, v.Descriptions = store.NoGuard, m.master.lapsed
+// follow does what the trust has made of an event.
+func (m *Monitor) follow(o trust.Outcome) {
+	for _, change := range o.Leases {
+		m.engine.Invalidate(change)
 	}
+	qos := m.view.QoS
+	m.setView(m.trust.View(m.view.Port))
+	m.wantTraps()
+	for _, change := range o.Drops {
+		if change.Cause == store.CauseQoS && qos != store.QoSUnknown && m.Awake() {
+			m.log.Info("the SA's QoS capability changed", "qos", m.view.QoS.String())
+		}
+		m.engine.Invalidate(change)
+	}
+	if o.Handover {
+		m.handOver()
+	}
+	if o.Recheck {
+		m.links.recheckOnce()
+	}
+	if o.Renew {
+		m.renew()
+	}
+	if len(o.Unannounced) > 0 {
+		m.investigate(o.Unannounced[0])
+	}
+}
+
+func (m *Monitor) setView(v store.View) {
+	m.view = v
 	m.Budget.dearRecords = v.QoS == store.QoSOn
-	m.engine.SetView(*v)
+	m.engine.SetView(v)
 }
 
 // SetPort takes a reading of the port.
 func (m *Monitor) SetPort(info port.Info) {
 	old := m.view.Port
-	m.view.Port = info
-	m.updateView()
+	m.setView(m.trust.View(info))
 	addr := info.SA()
 	if info.State != port.Active || m.pointsAtItself() {
 		addr.LID = 0
@@ -145,9 +169,7 @@ func (m *Monitor) pointsAtItself() bool {
 }
 
 // Ready reports whether Wake would find nothing to do.
-func (m *Monitor) Ready(descriptions bool) bool {
-	return m.awake && (m.wantsDescriptions || !descriptions)
-}
+func (m *Monitor) Ready(descriptions bool) bool { return m.trust.Ready(descriptions) }
 
 // Wake is called at each miss. A sleeping monitor subscribes, and reads the QoS mode. With
 // descriptions, it also follows the changes of NodeRecords until it next sleeps.
@@ -156,12 +178,12 @@ func (m *Monitor) Wake(descriptions bool) {
 	if m.Ready(descriptions) {
 		return
 	}
-	asleep := !m.awake
-	m.awake, m.wantsDescriptions = true, descriptions
+	asleep := !m.Awake()
+	m.trust.Wake(descriptions)
 	m.wantTraps()
 	if asleep {
 		m.learnSA()
-		m.beat.start()
+		m.startHeartbeat()
 		m.engine.Woke()
 	} else if !m.Waking() {
 		m.loop.After(&m.waking, wakePatience, m.finishWaking)
@@ -171,92 +193,56 @@ func (m *Monitor) Wake(descriptions bool) {
 
 // Sleep drops everything, and withdraws the engine's own subscriptions.
 func (m *Monitor) Sleep() {
-	m.awake, m.wantsDescriptions, m.subscribed, m.hearsDescriptions, m.master.lapsed = false, false, false, false, false
-	m.wantTraps()
-	if !m.qosIsTold() {
-		m.view.QoS = store.QoSUnknown
-	}
-	m.updateView()
-	m.engine.Invalidate(store.Change{Cause: store.CauseIdle})
+	m.follow(m.trust.Sleep())
 	m.qos.stop()
-	m.links.timer.Stop()
+	m.links.stop()
 	m.finishWaking()
 }
 
 // Stop is Sleep for good.
 func (m *Monitor) Stop() {
 	m.Sleep()
-	m.beat.timer.Stop()
+	m.heartbeat.timer.Stop()
 }
 
 func (m *Monitor) wantTraps() {
-	alone := m.awake && !m.master.guards()
-	m.subs.Want(mad.TrapPortUp, alone)
-	m.subs.Want(mad.TrapPortDown, alone)
-	m.subs.Want(mad.TrapLinkChanged, alone && m.cfg.LinkChanges)
-	m.subs.Want(mad.TrapPortChanged, alone && m.wantsDescriptions)
-	m.engine.NeedReports(alone || !m.master.Configured())
-}
-
-// followMaster hands the watch over to the master, or takes it back.
-func (m *Monitor) followMaster() {
-	m.wantTraps()
-	m.updateView()
-	switch {
-	case m.qosIsTold():
-		m.qos.stop()
-	case m.awake:
-		m.qos.takeOver()
-	case m.view.QoS != store.QoSUnknown:
-		m.setQoS(store.QoSUnknown)
-	}
-	m.beat.restart()
-	m.FollowSubscriptions()
+	wanted := m.trust.Wanted()
+	m.subs.Want(mad.TrapPortUp, wanted.Ports)
+	m.subs.Want(mad.TrapPortDown, wanted.Ports)
+	m.subs.Want(mad.TrapLinkChanged, wanted.Ports && m.cfg.LinkChanges)
+	m.subs.Want(mad.TrapPortChanged, wanted.Descriptions)
+	m.engine.NeedReports(wanted.Ports || !m.trust.HasMaster())
 }
 
 // FollowTTLs brings what is timed by the TTL forward, after that has been changed.
 func (m *Monitor) FollowTTLs() {
-	m.qos.readIn(Between(0, 1, min(m.beat.period(), m.engine.TTL()/2)))
-	m.beat.restart()
+	m.readQoSIn(Between(0, 1, min(m.heartbeatPeriod(), m.engine.TTL()/2)))
+	m.restartHeartbeat()
 }
-
-// qosIsTold reports whether the master says what the QoS mode is.
-func (m *Monitor) qosIsTold() bool { return m.master.state == vouching && m.master.knowsQoS }
 
 // Awake reports whether the monitor follows the SA.
-func (m *Monitor) Awake() bool { return m.awake }
+func (m *Monitor) Awake() bool { return m.trust.Awake() }
 
 // Subscribed reports whether the engine's own subscriptions are known to stand.
-func (m *Monitor) Subscribed() bool { return m.subscribed && m.audit.blind == "" }
-
-// ClientSubscribed tells that a client has subscribed, so that the heartbeat must guard that.
-func (m *Monitor) ClientSubscribed() {
-	if m.master.guards() && !m.beat.auditing {
-		m.beat.timer.Stop() // it was only going to tidy, much later
-	}
-	m.beat.start()
-}
+func (m *Monitor) Subscribed() bool { return m.trust.Subscribed() }
 
 func (m *Monitor) hasSubscribers() bool {
 	_, subscribers, _ := m.subs.Counts()
 	return subscribers > 0
 }
 
-// startOver trusts nothing that was learnt from the SA, nor that the SA remembers us.
+// startOver subscribes and reads the QoS mode anew, as the SM or the local port has changed.
 func (m *Monitor) startOver(why store.Cause) {
-	m.subscribed, m.hearsDescriptions, m.view.QoS, m.view.RandomSL = false, false, store.QoSUnknown, false
-	m.master.validUntil, m.master.lapsed = 0, false
-	m.audit.skip = 0
-	m.updateView()
+	m.audit.reset()
 	m.subs.Lost()
-	if m.awake {
+	m.follow(m.trust.StartOver(why))
+	if m.Awake() {
 		m.learnSA()
 	}
-	m.engine.Invalidate(store.Change{Cause: why})
 }
 
 func (m *Monitor) learnSA() {
-	if !m.qosIsTold() {
+	if !m.trust.ToldQoS() {
 		m.loop.After(&m.waking, wakePatience, m.finishWaking)
 		m.qos.read()
 	}

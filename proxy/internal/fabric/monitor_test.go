@@ -93,7 +93,7 @@ func TestAloneItSubscribesAndNoticesARestart(t *testing.T) {
 
 func TestAMasterStandsInForTheSubscriptionAndTheHeartbeat(t *testing.T) {
 	withMonitor(t, sim.Config{}, func(t *testing.T, f *fixture) {
-		master, renewals := f.Master(), 0
+		renewals := 0
 		classes, err := mad.NewClasses([]mad.ClassRange{{}}, []mad.ClassRange{{}})
 		if err != nil {
 			t.Fatal(err)
@@ -101,17 +101,17 @@ func TestAMasterStandsInForTheSubscriptionAndTheHeartbeat(t *testing.T) {
 		vouch := func(word voucher.Voucher) func() {
 			return func() {
 				word.Asked, word.QoSKnown, word.QoS, word.FullCoverage, word.Classes = time.Now(), true, true, true, classes
-				master.Take(&word)
+				f.TakeVoucher(&word)
 			}
 		}
 		wantUse := func(want bool, wantRenewals int) func() {
 			return func() {
-				if got := master.Use(f.loop.Now()); got != want || renewals != wantRenewals {
+				if got := f.Vouched(f.loop.Now()); got != want || renewals != wantRenewals {
 					t.Errorf("may serve: %v, after %d renewals", got, renewals)
 				}
 			}
 		}
-		f.step(func() { master.Configure(func() { renewals++ }) }, 0, store.NoGuard)
+		f.step(func() { f.SetMaster(func() { renewals++ }) }, 0, store.NoGuard)
 		f.step(wantUse(false, 1), 0, store.NoGuard)
 		f.step(vouch(voucher.Voucher{Restarted: true}), 0, store.FullCover, store.Doubted, store.Everything)
 		f.step(func() { f.Wake(true) }, voucher.RenewAfter-1, store.FullCover)
@@ -128,12 +128,16 @@ func TestAMasterStandsInForTheSubscriptionAndTheHeartbeat(t *testing.T) {
 		f.step(vouch(voucher.Voucher{}), 0, store.FullCover, store.Everything)
 
 		f.SetQoS(true)
-		f.step(func() { master.Take(nil) }, time.Second, store.Notices, store.Lapsed, store.Unguarded)
+		f.step(func() { f.TakeVoucher(nil) }, time.Second, store.Notices, store.Lapsed, store.Subscribed)
 		f.step(wantUse(true, 5), time.Minute, store.Notices)
 		if f.told.view.Classes != nil || f.told.view.LapsedClasses != classes {
 			t.Error("the classes outlive the master")
 		}
+		f.step(func() { f.told.rechecks = 0 }, 0, store.Notices)
 		f.step(vouch(voucher.Voucher{Recheck: true}), time.Second, store.FullCover, store.Resumed)
+		if f.told.rechecks != 1 {
+			t.Errorf("%d rechecks at the master's word", f.told.rechecks)
+		}
 		if n := f.Stats().Subscriptions; n != 0 {
 			t.Errorf("%d subscriptions once the master is back", n)
 		}

@@ -9,15 +9,19 @@ import (
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
-// qosReader asks for the SA's capabilities within every TTL: an SM can switch QoS on while
-// it runs, and no notice tells of it.
+// qosReader asks for the SA's capabilities: an SM can switch QoS on while it runs, and no
+// notice tells of it.
 type qosReader struct {
-	m      *Monitor
-	lastOK loop.Time // when the query was sent that last got the mode
-	pinged loop.Time
-	query  loop.Call
-	next   loop.Timer
-	expiry loop.Timer // until "off" is too old to go by, even in an outage
+	sa loop.SA
+	// replied is told how each query ended, and expired that the mode is too old to go by.
+	replied func(sent loop.Time, mode store.QoSMode, err error)
+	expired func()
+
+	confirmed loop.Time // when the mode was last known to be as the view has it
+	pinged    loop.Time
+	query     loop.Call
+	next      loop.Timer
+	expiry    loop.Timer
 }
 
 func (r *qosReader) stop() {
@@ -26,38 +30,21 @@ func (r *qosReader) stop() {
 	r.expiry.Stop()
 }
 
-// readIn has the mode read after d, if the engine is awake and must find it out itself.
-// In an outage the query also shows when the SA is back.
-func (r *qosReader) readIn(d time.Duration) {
-	if r.m.awake && (!r.m.qosIsTold() || r.m.Silent()) {
-		r.m.loop.After(&r.next, d, r.read)
-	}
+func (r *qosReader) asking() bool { return r.query.Pending() }
+
+func (r *qosReader) idle() bool { return !r.asking() && !r.next.Pending() }
+
+func (r *qosReader) readIn(d time.Duration) { r.sa.Loop.After(&r.next, d, r.read) }
+
+// confirm notes that the mode was as the view has it at the given time, and may be gone by for life.
+func (r *qosReader) confirm(at loop.Time, life time.Duration) {
+	r.confirmed = at
+	r.sa.Loop.After(&r.expiry, at+life-r.sa.Loop.Now(), r.expired)
 }
 
-// takeOver goes on from a master that no longer tells the mode.
-func (r *qosReader) takeOver() {
-	if r.query.Pending() || r.next.Pending() {
-		return
-	}
-	r.confirm(r.m.master.asked)
-	r.read()
-}
-
-// confirm notes that the mode was as the view has it at the given time.
-func (r *qosReader) confirm(at loop.Time) {
-	m := r.m
-	r.lastOK = at
-	m.loop.After(&r.expiry, at+m.engine.TTL()+m.engine.TTLs().ServeStale-m.loop.Now(), r.expire)
-}
-
-// offIsOld reports whether the view has QoS off, by an answer that is a TTL old or more.
-func (r *qosReader) offIsOld() bool {
-	return r.m.view.QoS == store.QoSOff && r.m.loop.Now()-r.lastOK >= r.m.engine.TTL()
-}
-
-// ping reads the mode only to see whether the SA answers, at most once a heartbeat.
-func (r *qosReader) ping() {
-	if now := r.m.loop.Now(); !r.query.Pending() && (r.pinged == 0 || now-r.pinged >= r.m.cfg.Heartbeat) {
+// ping reads the mode only to see whether the SA answers, at most once in a period.
+func (r *qosReader) ping(period time.Duration) {
+	if now := r.sa.Loop.Now(); !r.asking() && (r.pinged == 0 || now-r.pinged >= period) {
 		r.pinged = now
 		r.read()
 	}
@@ -65,50 +52,69 @@ func (r *qosReader) ping() {
 
 func (r *qosReader) read() {
 	r.next.Stop()
-	sent, req := r.m.loop.Now(), mad.NewRequest(mad.Get, mad.AttrClassPortInfo, 0, nil)
-	r.m.sa.Ask(&r.query, req, sa.Options{Lane: loop.LaneControl}, func(reply sa.Reply, err error) {
-		r.handleReply(sent, reply, err)
+	sent, req := r.sa.Loop.Now(), mad.NewRequest(mad.Get, mad.AttrClassPortInfo, 0, nil)
+	r.sa.Ask(&r.query, req, sa.Options{Lane: loop.LaneControl}, func(reply sa.Reply, err error) {
+		mode := store.QoSUnknown
+		if err == nil {
+			mode = QoSModeOf(reply.Message)
+		}
+		r.replied(sent, mode, err)
 	})
 }
 
-func (r *qosReader) handleReply(sent loop.Time, reply sa.Reply, err error) {
-	m, mode := r.m, store.QoSUnknown
-	if err == nil {
-		mode = QoSModeOf(reply.Message)
+// readQoSIn has the mode read after d, if the engine is awake and must find it out itself.
+// In an outage the query also shows when the SA is back.
+func (m *Monitor) readQoSIn(d time.Duration) {
+	if m.Awake() && (!m.trust.ToldQoS() || m.Silent()) {
+		m.qos.readIn(d)
 	}
+}
+
+func (m *Monitor) confirmQoS(at loop.Time) {
+	m.qos.confirm(at, m.engine.TTL()+m.engine.TTLs().ServeStale)
+}
+
+// takeQoS takes the end of a query for the mode, and has the next one made within the TTL.
+func (m *Monitor) takeQoS(sent loop.Time, mode store.QoSMode, err error) {
 	// An SA that is silent or gives an error has changed nothing, and what is held must go on serving.
-	if mode != store.QoSUnknown && !m.qosIsTold() {
-		r.confirm(sent)
-		m.setQoS(mode)
+	if mode != store.QoSUnknown && !m.trust.ToldQoS() {
+		m.confirmQoS(sent)
+		m.follow(m.trust.SetQoS(mode))
 	}
 	m.Heard(sent, err)
-	// One that answers others but not this may have switched QoS on unseen, once the TTL is over.
-	atWork := err != nil && !m.Silent() || m.audit.pathGiven > r.lastOK+m.engine.TTL()
-	if mode == store.QoSUnknown && atWork && m.loop.Now()-r.lastOK >= m.engine.TTL() {
-		r.expire()
+	// An SA that answers other queries but not this one may have switched QoS on unseen, once the TTL is over.
+	atWork := err != nil && !m.Silent() || m.health.pathGiven > m.qos.confirmed+m.engine.TTL()
+	if mode == store.QoSUnknown && atWork && m.qosOffIsOld() {
+		m.expireQoS()
 	}
 	m.FollowSubscriptions()
 	next := Between(0.6, 0.8, m.engine.TTL())
 	if mode == store.QoSUnknown {
-		next = min(next, m.beat.period())
+		next = min(next, m.heartbeatPeriod())
 	}
-	r.readIn(next)
+	m.readQoSIn(next)
 }
 
-func (r *qosReader) expire() {
-	if r.m.view.QoS == store.QoSOff && !r.m.qosIsTold() {
-		r.m.setQoS(store.QoSUnknown)
+// qosOffIsOld reports whether the view has QoS off, by an answer that is a TTL old or more.
+func (m *Monitor) qosOffIsOld() bool {
+	return m.view.QoS == store.QoSOff && m.loop.Now()-m.qos.confirmed >= m.engine.TTL()
+}
+
+func (m *Monitor) expireQoS() {
+	if m.view.QoS == store.QoSOff && !m.trust.ToldQoS() {
+		m.follow(m.trust.SetQoS(store.QoSUnknown))
 	}
 }
+
+// DoubtsQoS reports whether the SA is being asked if QoS is still off, over a TTL after it last
+// said so. An answer that was kept meanwhile could serve other ServiceIDs with the wrong SL.
+func (m *Monitor) DoubtsQoS() bool { return m.qos.asking() && !m.trust.ToldQoS() && m.qosOffIsOld() }
 
 // QoSModeOf returns what a response with the SA's ClassPortInfo says.
 func QoSModeOf(resp mad.Message) store.QoSMode {
 	info, err := mad.ParseClassPortInfo(resp.Data())
-	switch {
-	case err != nil || resp.Status() != mad.StatusOK:
+	if err != nil || resp.Status() != mad.StatusOK {
 		return store.QoSUnknown
-	case info.QoS():
-		return store.QoSOn
 	}
-	return store.QoSOff
+	return store.QoSModeFor(info.QoS())
 }

@@ -17,9 +17,11 @@ const (
 
 // slWatch tells an SA that draws SLs at random from one whose SLs have changed.
 type slWatch struct {
-	m      *Monitor
+	sa    loop.SA
+	found func() // is told that the SA draws SLs
+
 	query  loop.Call
-	steady int
+	steady int // paths in a row that have kept their SL
 }
 
 // probe repeats the query of a path whose SL alone has changed. An edit changes the SL once,
@@ -31,8 +33,7 @@ func (w *slWatch) probe(mismatch *store.Mismatch) {
 }
 
 func (w *slWatch) ask(req mad.Message, last mad.SL, changes, left int) {
-	m := w.m
-	m.sa.Ask(&w.query, req, sa.Options{Lane: loop.LaneControl}, func(r sa.Reply, err error) {
+	w.sa.Ask(&w.query, req, sa.Options{Lane: loop.LaneControl}, func(r sa.Reply, err error) {
 		if err != nil || r.Message.Status() != mad.StatusOK {
 			return
 		}
@@ -42,25 +43,20 @@ func (w *slWatch) ask(req mad.Message, last mad.SL, changes, left int) {
 		}
 		switch {
 		case changes == 2:
-			m.log.Warn(degradedRandomSL)
-			w.steady, m.view.RandomSL = 0, true
-			m.updateView()
+			w.steady = 0
+			w.found()
 		case left > 1:
 			w.ask(req, path.SL, changes, left-1)
 		}
 	})
 }
 
-// compared notes whether a path that was fetched again had the same SL.
-func (w *slWatch) compared(same bool) {
-	m := w.m
+// compared notes whether a path that was fetched again had the same SL, and reports whether
+// the SA counts as steady.
+func (w *slWatch) compared(same bool) (steady bool) {
 	w.steady++
 	if !same {
 		w.steady = 0
 	}
-	if m.view.RandomSL && w.steady >= steadyPaths {
-		m.view.RandomSL = false
-		m.updateView()
-		m.engine.Invalidate(store.Change{Cause: store.CauseDifference})
-	}
+	return w.steady >= steadyPaths
 }

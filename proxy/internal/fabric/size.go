@@ -6,6 +6,7 @@ import (
 
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
+	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
@@ -16,7 +17,10 @@ const sizeLife = time.Hour
 // but a job may see only the first of them, and one port may have been given any. So it
 // climbs a ladder of LIDs that double, until one is vacant.
 type Sizer struct {
-	m       *Monitor
+	sa     loop.SA
+	budget *Budget
+	local  *port.Info
+
 	query   loop.Call
 	gate    loop.Gate
 	from    int // the lowest rung that was climbed from; 0 before the first time
@@ -27,7 +31,7 @@ type Sizer struct {
 // Sure reports whether the budget's estimate is known to be more than half the fabric's size,
 // if that is at least twice the given number of ports.
 func (s *Sizer) Sure(ports int) bool {
-	return s.m.Budget.told > 0 || !s.query.Pending() && s.from != 0 && s.from <= s.rung(ports) && s.m.loop.Now()-s.climbed < sizeLife
+	return s.budget.told > 0 || !s.query.Pending() && s.from != 0 && s.from <= s.rung(ports) && s.sa.Loop.Now()-s.climbed < sizeLife
 }
 
 func (*Sizer) rung(ports int) int { return min(2*max(1, ports), firstRung) }
@@ -35,46 +39,46 @@ func (*Sizer) rung(ports int) int { return min(2*max(1, ports), firstRung) }
 // Measure makes Sure true, and then has done run.
 func (s *Sizer) Measure(ports int, done func()) {
 	if s.Sure(ports) {
-		s.m.loop.Soon(done)
+		s.sa.Loop.Soon(done)
 		return
 	}
 	s.gate.Wait(done)
 	if !s.query.Pending() {
-		s.from, s.climbed = s.rung(ports), s.m.loop.Now()
+		s.from, s.climbed = s.rung(ports), s.sa.Loop.Now()
 		s.climb(s.from, false)
 	}
 }
 
 // measureIfInDoubt measures once a LID has been seen that the estimate leaves out.
 func (s *Sizer) measureIfInDoubt() {
-	if b := &s.m.Budget; b.highest(len(b.seen)) > b.Ports() {
+	if b := s.budget; b.highest(len(b.seen)) > b.Ports() {
 		s.Measure(firstRung, func() {})
 	}
 }
 
 // climb asks whether the rung is in use. A second try asks for a neighbour, as one port may be down.
 func (s *Sizer) climb(rung int, second bool) {
-	m, index := s.m, rung
+	index := rung
 	if second {
 		index += 1 + rand.N(rung/16+1)
 	}
-	lid := index << m.view.Port.LMC
+	lid := index << s.local.LMC
 	if lid >= 0xc000 {
-		m.loop.Open(&s.gate)
+		s.sa.Loop.Open(&s.gate)
 		return
 	}
-	m.sa.Ask(&s.query, s.request(mad.LID(lid)), sa.Options{Lane: loop.LaneTables, Retries: -1}, func(r sa.Reply, err error) {
+	s.sa.Ask(&s.query, s.request(mad.LID(lid)), sa.Options{Lane: loop.LaneTables, Retries: -1}, func(r sa.Reply, err error) {
 		switch {
 		case err == nil && r.Message.Status() == mad.StatusOK:
-			m.Budget.reached(index)
+			s.budget.reached(index)
 			s.climb(nextRung(rung), false)
 		case (err != nil || r.Message.Status() != mad.StatusNoRecords) && !s.byPath:
 			s.byPath = true
 			s.climb(rung, second)
-		case !second && m.Budget.highest(len(m.Budget.seen)) > rung:
+		case !second && s.budget.highest(len(s.budget.seen)) > rung:
 			s.climb(rung, true)
 		default:
-			m.loop.Open(&s.gate)
+			s.sa.Loop.Open(&s.gate)
 		}
 	})
 }
@@ -88,7 +92,7 @@ func nextRung(rung int) int {
 
 func (s *Sizer) request(lid mad.LID) mad.Message {
 	if s.byPath {
-		path := mad.PathRecord{SLID: s.m.view.Port.LID, DLID: lid}
+		path := mad.PathRecord{SLID: s.local.LID, DLID: lid}
 		return mad.NewRequest(mad.Get, mad.AttrPathRecord, mad.PathSLID|mad.PathDLID, path.Append(nil))
 	}
 	return mad.NewRequest(mad.Get, mad.AttrNodeRecord, mad.NodeLID, mad.NodeRecord{LID: lid}.Append(nil))

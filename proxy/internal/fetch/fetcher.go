@@ -182,7 +182,7 @@ func (f *Fetcher) Follow(c store.Change, effect store.Effect) {
 		f.restart(store.TableID{Attr: mad.AttrServiceRecord})
 	case c.Kind == store.Descriptions:
 		f.restart(store.TableID{Attr: mad.AttrNodeRecord})
-	case c.Kind >= store.Lapsed:
+	case c.Kind.ChangesLeases():
 		for id, j := range f.jobs {
 			if f.store.Table(id) == nil {
 				f.restart(id)

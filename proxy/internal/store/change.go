@@ -13,7 +13,8 @@ type Change struct {
 	Cause Cause
 	GUID  mad.GUID       // the port, for the kinds that are about one
 	LIDs  []mad.LIDRange // for the kind LIDs
-	At    Time           // for Lapsed and Doubted
+
+	Since, Until Time // for the kinds that change leases
 }
 
 // Kind says what a Change bears on.
@@ -30,13 +31,22 @@ const (
 	Services           // all ServiceRecords
 	Entries            // all the LRU, but no table
 
-	// The rest drop nothing at once, but follow the coming and going of a master.
+	// The rest change leases, as a master or a subscription comes and goes.
 
-	Lapsed    // changes were told up to At, and may be missed from then on
-	Unguarded // all that was fetched since that lapse, when a subscription begins
-	Resumed   // the changes since the lapse have been told
-	Doubted   // changes may have been missed, so all expires by At
+	Lapsed     // changes were told up to Since and may be missed from then on, so nothing is fresh past Until
+	Subscribed // the node's own subscription begins: what was fetched since the lapse goes, and the rest is fresh until Until at most
+	Resumed    // the changes since the lapse have been told
+	Doubted    // changes may have been missed, so all expires by Until
 )
+
+// ChangesLeases reports whether the kind changes how long what is held may be served.
+func (k Kind) ChangesLeases() bool {
+	return k == Lapsed || k == Subscribed || k == Resumed || k == Doubted
+}
+
+func (k Kind) namesPorts() bool {
+	return k == PortArrived || k == PortLeft || k == LIDs || k == PortDescribed
+}
 
 // Cause is why a change was made. Its names are keys of the status.
 type Cause uint8
@@ -109,11 +119,10 @@ func (s *Store) Apply(c Change, now Time) Effect {
 		delete(s.tables, TableID{Attr: mad.AttrServiceRecord})
 	case Entries:
 		s.lru.Purge()
-	default:
+	case Lapsed, Subscribed, Resumed, Doubted:
 		s.changeLeases(&c, now)
 	}
-	aboutPorts := c.Kind >= PortArrived && c.Kind <= PortDescribed
-	if c.Cause < Causes && (aboutPorts || s.lru.Len() < entries || len(s.tables) < tables) {
+	if c.Cause != CauseIdle && (c.Kind.namesPorts() || s.lru.Len() < entries || len(s.tables) < tables) {
 		s.invalidations[c.Cause]++
 	}
 	if count {

@@ -231,14 +231,14 @@ func TestLeasesFollowTheMaster(t *testing.T) {
 	lapsed := func() fixture {
 		f := newFixture(t, FullCover)
 		f.fill(1)
-		f.Apply(Change{Kind: Lapsed, At: lastVoucher}, lastVoucher+time.Second)
+		f.Apply(Change{Kind: Lapsed, Since: lastVoucher, Until: lastVoucher + time.Minute}, lastVoucher+time.Second)
 		f.setGuard(NoGuard)
 		return f
 	}
 	t.Run("away", func(t *testing.T) {
 		f := lapsed()
 		f.answer(4, f.Stamp(lastVoucher+2*time.Second), pathTo(4))
-		f.Apply(Change{Kind: Unguarded}, lastVoucher+3*time.Second)
+		f.Apply(Change{Kind: Subscribed, Until: lastVoucher + time.Hour}, lastVoucher+3*time.Second)
 		f.setGuard(Notices)
 		f.wantExpiry(lastVoucher+time.Minute, lastVoucher+30*time.Second)
 		if f.serves(entryMask, 4, lastVoucher+4*time.Second) {
@@ -253,7 +253,7 @@ func TestLeasesFollowTheMaster(t *testing.T) {
 	t.Run("an answer under way", func(t *testing.T) {
 		f := newFixture(t, FullCover)
 		sent := f.Stamp(0)
-		f.Apply(Change{Kind: Doubted, At: time.Minute}, 1)
+		f.Apply(Change{Kind: Doubted, Until: time.Minute}, 1)
 		if f.answer(2, sent, pathTo(2)).Sound {
 			t.Error("it would be kept without a lease")
 		}
@@ -261,7 +261,7 @@ func TestLeasesFollowTheMaster(t *testing.T) {
 	t.Run("no path", func(t *testing.T) {
 		f := newFixture(t, FullCover)
 		f.answer(9, f.Stamp(0))
-		f.Apply(Change{Kind: Lapsed, At: 4 * time.Second}, 4*time.Second)
+		f.Apply(Change{Kind: Lapsed, Since: 4 * time.Second, Until: 4*time.Second + time.Minute}, 4*time.Second)
 		f.SetTTLs(TTLs{Covered: time.Hour, Long: time.Hour, Short: time.Hour, Negative: 2 * time.Second})
 		if f.serves(entryMask, 9, 4*time.Second) {
 			t.Error("its age counts from the last voucher")
@@ -276,7 +276,7 @@ func TestLeasesFollowTheMaster(t *testing.T) {
 	for name, guard := range map[string]Guard{"restarted": FullCover, "restarted with less coverage": Notices} {
 		t.Run(name, func(t *testing.T) {
 			f := lapsed()
-			f.Apply(Change{Kind: Doubted, At: lastVoucher + 7*time.Minute}, lastVoucher+5*time.Second)
+			f.Apply(Change{Kind: Doubted, Until: lastVoucher + 7*time.Minute}, lastVoucher+5*time.Second)
 			f.setGuard(guard)
 			f.wantExpiry(lastVoucher+7*time.Minute, lastVoucher+7*time.Minute)
 		})
@@ -284,7 +284,7 @@ func TestLeasesFollowTheMaster(t *testing.T) {
 	t.Run("new", func(t *testing.T) {
 		f := newFixture(t, NoGuard)
 		f.fill(1)
-		f.Apply(Change{Kind: Doubted, At: 7 * time.Minute}, 2)
+		f.Apply(Change{Kind: Doubted, Until: 7 * time.Minute}, 2)
 		f.setGuard(FullCover)
 		f.wantExpiry(time.Minute+1, 30*time.Second+1)
 	})
@@ -310,7 +310,7 @@ func TestAnAbsentMastersClassesFindOnlyWhatWasHeld(t *testing.T) {
 		f.Keep(&q, at, new(f.Judge(&q, f.Stamp(at), q.Request().AppendReply(nil, mad.PathRecordSize, pathTo(to).Append(nil)), false)))
 	}
 	fetch(2, 0)
-	f.Apply(Change{Kind: Lapsed, At: time.Hour}, time.Hour)
+	f.Apply(Change{Kind: Lapsed, Since: time.Hour, Until: time.Hour + time.Minute}, time.Hour)
 	f.view.Guard, f.view.Classes, f.view.LapsedClasses = NoGuard, nil, classes
 	fetch(3, time.Hour)
 	for to, want := range map[mad.LID]bool{2: true, 3: false} {

@@ -28,6 +28,14 @@ const (
 	FullCover       // all changes, by a master
 )
 
+// QoSModeFor returns the mode of an SA that has said whether QoS is on.
+func QoSModeFor(on bool) QoSMode {
+	if on {
+		return QoSOn
+	}
+	return QoSOff
+}
+
 // fewEntries is how many entries are so quickly tidied that it is done at every chance.
 const fewEntries = 32
 
@@ -99,12 +107,12 @@ func leased(l cache.Lease, fetched Time, ttl, short time.Duration, fixed bool) t
 		ttl += vouchedFor
 	}
 	if l.Lapsed {
-		ttl = min(ttl, vouchedFor+short)
+		ttl = min(ttl, vouchedFor+short, l.Grace-fetched)
 	}
 	return min(ttl, l.Until-fetched)
 }
 
-// changeLeases applies a change of the guard. The view must still be the one before it.
+// changeLeases applies a change of one of those kinds. The view must still be the one before it.
 func (s *Store) changeLeases(c *Change, now Time) {
 	if c.Kind != Resumed {
 		s.journal.Flush() // what is under way would get no lease
@@ -113,16 +121,17 @@ func (s *Store) changeLeases(c *Change, now Time) {
 	change := func(l *cache.Lease, expires Time) bool {
 		switch c.Kind {
 		case Lapsed:
-			*l = cache.Lease{Since: c.At, Until: expires, Lapsed: true}
-		case Unguarded:
+			*l = cache.Lease{Since: c.Since, Until: expires, Lapsed: true, Grace: c.Until}
+		case Subscribed:
+			l.Grace = min(l.Grace, c.Until)
 			return l.Lapsed
 		case Resumed:
 			l.Lapsed = false
 		case Doubted:
 			if l.Lapsed {
-				expires = l.Until
+				expires = min(l.Until, l.Since+s.ttls.Long)
 			}
-			*l = cache.Lease{Since: now, Until: min(expires, c.At)}
+			*l = cache.Lease{Since: now, Until: min(expires, c.Until)}
 		}
 		return true
 	}

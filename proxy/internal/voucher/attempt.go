@@ -30,23 +30,25 @@ func (c *Client) attempt(ctx context.Context) (*Voucher, error) {
 		return nil, err
 	}
 	c.locator.choose(to)
+	c.signer = c.line.keys[0]
 	c.fetchDocuments(ctx, a.voucher, to)
+	c.passRulesOn()
 
-	v, last := a.voucher, c.last
+	v := a.voucher
 	c.last, c.lastAsked, c.form = v, a.asked, a.form
 	if a.hasReport {
 		c.reported = a.asked
 	} else if v.Now.Incarnation != v.Since.Incarnation {
 		c.reported = time.Time{}
 	}
-	newSM := last.Now != mad.Position{} && v.SM != last.SM
-	out := &Voucher{
-		Asked: a.asked, Changed: v.Now != v.Since || newSM, LIDs: v.LIDs, GUIDs: v.GUIDs, Recheck: v.Recheck,
-		Everything: v.Everything || newSM, Restarted: v.Now.Incarnation != v.Since.Incarnation,
-		FullCoverage: v.FullCoverage, Ports: int(v.Ports), QoSKnown: v.QoSKnown, QoS: v.QoS,
+	if v.Since == (mad.Position{}) {
+		v.FirstReading = mad.Digest{} // the changes since then were not given
 	}
-	c.documents.fill(out)
-	return out, nil
+	return &Voucher{
+		Asked: a.asked, Changed: v.Now != v.Since, LIDs: v.LIDs, GUIDs: v.GUIDs, Recheck: v.Recheck, Everything: v.Everything,
+		Restarted: v.Now.Incarnation != v.Since.Incarnation, Reading: v.Reading, FirstReading: v.FirstReading,
+		SM: v.SM, FullCoverage: v.FullCoverage, Ports: int(v.Ports), QoSKnown: v.QoSKnown, QoS: v.QoS, Classes: c.documents.parsed,
+	}, nil
 }
 
 // exchange sends requests until one is answered, and returns where that one went. The
@@ -58,8 +60,7 @@ func (c *Client) exchange(ctx context.Context) (answer, port.Addr, error) {
 	var problem error
 	for sent := false; ; {
 		if drain(c.moved) {
-			c.locator.forget()
-			c.line.abandon()
+			c.relocate()
 		}
 		c.mu.Lock()
 		info := c.info
@@ -77,6 +78,9 @@ func (c *Client) exchange(ctx context.Context) (answer, port.Addr, error) {
 		for waiting := true; waiting; {
 			select {
 			case <-ctx.Done():
+				if a, ok := c.takeWaiting(); ok {
+					return a, a.to, nil
+				}
 				return answer{}, port.Addr{}, c.explainSilence(problem)
 			case <-retry.C:
 				waiting = false
@@ -93,7 +97,7 @@ func (c *Client) exchange(ctx context.Context) (answer, port.Addr, error) {
 				switch {
 				case err == nil:
 					return a, a.to, nil
-				case errors.As(err, &refusal) && len(c.cfg.Addresses) < 2:
+				case errors.As(err, &refusal) && len(c.locator.addresses) < 2:
 					return answer{}, port.Addr{}, err
 				case !errors.Is(err, errLate):
 					problem = err
@@ -101,6 +105,20 @@ func (c *Client) exchange(ctx context.Context) (answer, port.Addr, error) {
 			}
 		}
 	}
+}
+
+// takeWaiting looks for an answer among the replies that have come. On a starved CPU they are
+// there when the time is up, and the master is not to blame.
+func (c *Client) takeWaiting() (answer, bool) {
+	for range len(c.line.replies) {
+		m := <-c.line.replies
+		if m.Attr() == mad.AttrDocument {
+			c.takeDocument(m)
+		} else if a, err := c.line.verify(m); err == nil {
+			return a, true
+		}
+	}
+	return answer{}, false
 }
 
 func (c *Client) explainSilence(problem error) error {

@@ -4,8 +4,8 @@ import (
 	"context"
 	"crypto/ed25519"
 	"errors"
-	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,7 +24,7 @@ const (
 type Client struct {
 	cfg    Config
 	renew  chan struct{}
-	moved  chan struct{} // the port or its SM has changed
+	moved  chan struct{} // the port, its SM or the Master has changed
 	cancel context.CancelFunc
 	done   chan struct{}
 
@@ -34,24 +34,21 @@ type Client struct {
 	documents documents
 	last      mad.Voucher
 	lastAsked time.Time
-	form      mad.Attr  // of the request that was answered last, or 0
-	reported  time.Time // when this master last got a report
+	signer    ed25519.PublicKey // of the last voucher
+	form      mad.Attr          // of the request that was answered last, or 0
+	reported  time.Time         // when this master last got a report
 
 	mu     sync.Mutex
 	info   port.Info
 	status Status
+	next   *Master   // until the goroutine has taken it
 	master port.Addr // that gave the last voucher
 }
 
 // New registers the master's class on p. The client first asks after SetPort.
 func New(p port.Port, cfg Config) (*Client, error) {
-	if len(cfg.Keys) == 0 {
-		return nil, errors.New("there is no public key for the master")
-	}
-	for _, key := range cfg.Keys {
-		if len(key) != ed25519.PublicKeySize {
-			return nil, fmt.Errorf("the master's public key has %d bytes, not %d", len(key), ed25519.PublicKeySize)
-		}
+	if err := cfg.check(); err != nil {
+		return nil, err
 	}
 	l, err := openLine(p, cfg.Keys)
 	if err != nil {
@@ -80,6 +77,44 @@ func (c *Client) SetPort(info port.Info) {
 	c.info = info
 	if old.State != info.State || old.LID != info.LID || old.GID != info.GID || old.SA() != info.SA() {
 		signal(c.moved)
+	}
+}
+
+// SetMaster replaces the keys and the addresses, and has the client ask at once. What the master
+// has said so far stands, unless the key that it signed with is not among the new ones.
+func (c *Client) SetMaster(m Master) error {
+	if err := m.check(); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.next = &m
+	signal(c.moved)
+	return nil
+}
+
+// relocate follows a call of SetPort or SetMaster.
+func (c *Client) relocate() {
+	c.locator.forget()
+	c.line.abandon()
+	c.mu.Lock()
+	next := c.next
+	c.next = nil
+	c.mu.Unlock()
+	if next == nil {
+		return
+	}
+	c.line.keys, c.locator = slices.Clone(next.Keys), locator{addresses: next.Addresses, sa: c.cfg.SA}
+	if !slices.ContainsFunc(next.Keys, func(key ed25519.PublicKey) bool { return key.Equal(c.signer) }) {
+		c.last = mad.Voucher{}
+		c.documents.want(c.last, time.Now())
+		c.passRulesOn()
+	}
+}
+
+func (c *Client) passRulesOn() {
+	if c.documents.rules.deliver() && c.cfg.Rules != nil {
+		c.cfg.Rules(c.documents.text)
 	}
 }
 
@@ -133,7 +168,7 @@ func (c *Client) pause(ctx context.Context, backoff time.Duration) bool {
 		case <-ctx.Done():
 			return false
 		case <-c.moved:
-			c.locator.forget()
+			c.relocate()
 			return true
 		case <-renew:
 			return true
@@ -172,6 +207,7 @@ func (c *Client) record(err error) {
 	s := &c.status
 	s.LID, s.Vouched, s.Problem = c.locator.last, err == nil, ""
 	forged := c.line.forged.Load()
+	s.Rules, s.Classes = c.documents.rules.held, c.documents.classes.held
 	s.WrongKey, s.Forged = err != nil && forged > s.Forged, forged
 	if err != nil {
 		s.Problem = err.Error()
@@ -182,14 +218,13 @@ func (c *Client) record(err error) {
 	s.Vouchers++
 	s.Last, s.FullCoverage, s.Ports = c.lastAsked, c.last.FullCoverage, int(c.last.Ports)
 	s.HasClasses = c.last.Classes != mad.Digest{}
-	s.Rules, s.Classes = c.documents.rules.held, c.documents.classes.held
 }
 
 // Probe asks the master once on behalf of a port, without Config's callbacks. It
 // returns the client's status after that, and why there was no voucher.
 func Probe(ctx context.Context, p port.Port, info port.Info, cfg Config) (Status, error) {
 	delivered := make(chan struct{}, 1)
-	cfg.Report = nil
+	cfg.Report, cfg.Rules = nil, nil
 	cfg.Deliver = func(*Voucher) { signal(delivered) }
 	c, err := New(p, cfg)
 	if err != nil {

@@ -24,6 +24,13 @@ var (
 	spareKey = ed25519.NewKeyFromSeed(slices.Repeat([]byte{2}, ed25519.SeedSize)) // which nodes know too
 )
 
+func public(keys ...ed25519.PrivateKey) (public []ed25519.PublicKey) {
+	for _, key := range keys {
+		public = append(public, key.Public().(ed25519.PublicKey))
+	}
+	return public
+}
+
 // scriptedMaster signs whatever a test tells it to.
 type scriptedMaster struct {
 	agent port.Agent
@@ -103,18 +110,20 @@ type node struct {
 	*voucher.Client
 	port      port.Port
 	delivered chan *voucher.Voucher
+	rules     chan string
 	report    *atomic.Pointer[mad.NodeReport]
 }
 
 func startNode(t *testing.T, f *sim.Fabric, addresses ...voucher.Address) node {
-	n := node{port: f.Port(0), delivered: make(chan *voucher.Voucher, 1000), report: new(atomic.Pointer[mad.NodeReport])}
+	n := node{port: f.Port(0), delivered: make(chan *voucher.Voucher, 1000), rules: make(chan string, 10), report: new(atomic.Pointer[mad.NodeReport])}
 	n.report.Store(&mad.NodeReport{Host: "n0"})
 	client, err := sa.New(n.port, sa.DefaultConfig())
 	if err != nil {
 		t.Fatal(err)
 	}
 	n.Client, err = voucher.New(n.port, voucher.Config{
-		Keys: []ed25519.PublicKey{spareKey.Public().(ed25519.PublicKey), key.Public().(ed25519.PublicKey)}, Addresses: addresses, SA: client,
+		Master: voucher.Master{Keys: public(spareKey, key), Addresses: addresses}, SA: client,
+		Rules:   func(text string) { n.rules <- text },
 		Report:  func() mad.NodeReport { return *n.report.Load() },
 		Deliver: func(v *voucher.Voucher) { n.delivered <- v },
 	})
@@ -163,9 +172,11 @@ func TestChangesAndRestarts(t *testing.T) {
 		if v := n.renew(); !v.Restarted || v.Everything {
 			t.Errorf("after the master's restart: %+v", v)
 		}
-		m.set(func() { m.voucher.Now.Incarnation, m.voucher.SM = 3, 2 })
-		if v := n.renew(); !v.Everything {
-			t.Errorf("under another SM: %+v", v)
+		m.set(func() {
+			m.voucher.SM, m.voucher.Recheck, m.voucher.FullCoverage, m.voucher.Reading = 2, true, true, mad.Digest{3}
+		})
+		if v := n.renew(); v.SM != 2 || !v.Recheck || !v.FullCoverage || v.Reading != (mad.Digest{3}) {
+			t.Errorf("with more to tell: %+v", v)
 		}
 	})
 }
@@ -237,18 +248,22 @@ func TestDocuments(t *testing.T) {
 			m.voucher.Rules, m.voucher.Classes = mad.DigestOf(rules), mad.DigestOf(encoded)
 			m.documents[m.voucher.Rules], m.documents[m.voucher.Classes] = rules, encoded
 		})
-		if v := n.renew(); !v.RulesChanged || v.Rules != string(rules) || !v.ClassesChanged || v.Classes.ServiceID(9) != 7 {
+		if v := n.renew(); len(n.rules) != 1 || <-n.rules != string(rules) || v.Classes.ServiceID(9) != 7 {
 			t.Fatalf("with new documents: %+v", v)
 		}
-		if v := n.renew(); v.RulesChanged || v.ClassesChanged || v.Classes == nil {
+		if v := n.renew(); len(n.rules) != 0 || v.Classes == nil {
 			t.Fatalf("with the same documents: %+v", v)
 		}
 		m.set(func() {
 			m.voucher.Rules, m.voucher.Classes = mad.Digest{1}, mad.Digest{2}
 			m.documents[m.voucher.Rules] = []byte("forged")
 		})
-		if v := n.renew(); v.RulesChanged || v.Rules != string(rules) || !v.ClassesChanged || v.Classes != nil || n.Status().Forged != 1 {
+		if v := n.renew(); len(n.rules) != 0 || v.Classes != nil || n.Status().Forged != 1 {
 			t.Fatalf("with forged rules and missing classes: %+v, %+v", v, n.Status())
+		}
+		m.set(func() { m.voucher.Rules = mad.Digest{} })
+		if n.renew(); len(n.rules) != 1 || <-n.rules != "" || n.Status().Rules != (mad.Digest{}) {
+			t.Fatalf("the rules outlive their withdrawal: %+v", n.Status())
 		}
 	})
 }
@@ -283,7 +298,7 @@ func TestAddresses(t *testing.T) {
 		}
 		info, _ := n.port.Info()
 		_, err := voucher.Probe(context.Background(), f.Port(0), info, voucher.Config{
-			Keys: []ed25519.PublicKey{otherKey.Public().(ed25519.PublicKey)}, Addresses: []voucher.Address{{LID: f.LID(2)}},
+			Master: voucher.Master{Keys: public(otherKey), Addresses: []voucher.Address{{LID: f.LID(2)}}},
 		})
 		if err == nil || !strings.Contains(err.Error(), "another key") {
 			t.Errorf("probe with a wrong key: %v", err)

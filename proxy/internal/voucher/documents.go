@@ -83,9 +83,3 @@ func (d *documents) take(doc mad.Document) bool {
 func (d *documents) complete() bool {
 	return d.rules.held == d.rules.wanted && d.classes.held == d.classes.wanted
 }
-
-// fill puts what is held into a voucher that is about to be delivered.
-func (d *documents) fill(v *Voucher) {
-	v.Rules, v.RulesChanged = d.text, d.rules.deliver()
-	v.Classes, v.ClassesChanged = d.parsed, d.classes.deliver()
-}

@@ -5,6 +5,8 @@ package voucher
 
 import (
 	"crypto/ed25519"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
@@ -21,19 +23,39 @@ const (
 	Patience = 250 * time.Millisecond
 )
 
-// Config configures a Client.
-type Config struct {
+// Master says whom a Client follows.
+type Master struct {
 	// Keys are those that the master may sign with.
 	Keys []ed25519.PublicKey
 	// Addresses are tried in turn. With none, the master is on the SM's port.
 	Addresses []Address
+}
+
+func (m Master) check() error {
+	if len(m.Keys) == 0 {
+		return errors.New("there is no public key for the master")
+	}
+	for _, key := range m.Keys {
+		if len(key) != ed25519.PublicKeySize {
+			return fmt.Errorf("the master's public key has %d bytes, not %d", len(key), ed25519.PublicKeySize)
+		}
+	}
+	return nil
+}
+
+// Config configures a Client.
+type Config struct {
+	Master
 	// SA finds the path to an address that is a GID. It must reach the real SA.
 	SA sa.Doer
 
-	// Report and Deliver are called on the client's own goroutine, with no lock held.
+	// Report, Rules and Deliver are called on the client's own goroutine, with no lock held.
 	// They may call any method but Close. Without Report, the master does not list the node.
 	// The client fills in the digest of the rules.
 	Report func() mad.NodeReport
+	// Rules, which may be nil, is given the text of the master's rules whenever that changes. It is
+	// empty if there are none, and once the key that vouched for them is withdrawn.
+	Rules func(text string)
 	// Deliver is given each voucher in order, and nil when the master has given none in
 	// time. After nil, and until the next voucher, nothing should wait for the master.
 	Deliver func(*Voucher)
@@ -51,27 +73,25 @@ type Voucher struct {
 	Asked time.Time
 
 	// Changed is set by any change, even one that names no port. It ends every "no path".
-	Changed bool
-	LIDs    []mad.LIDRange // sorted, and apart from each other
-	GUIDs   []mad.GUID
-	Recheck bool
-	// Everything is also set if the master watches another SM than the last voucher's.
+	Changed    bool
+	LIDs       []mad.LIDRange // sorted, and apart from each other
+	GUIDs      []mad.GUID
+	Recheck    bool
 	Everything bool
-	// Restarted means that this master knows nothing of the time before this voucher:
-	// it is the first, or the master is another, or has restarted.
-	Restarted bool
 
+	// Restarted means that another incarnation of a master gave the last voucher, or none did.
+	// The changes are then those since this one started.
+	Restarted bool
+	// Reading is a digest of all that the master compares. FirstReading is what that was before
+	// the changes, if Restarted. Zero means unknown.
+	Reading, FirstReading mad.Digest
+
+	SM            mad.GUID // the port of the SM that the master watches
 	FullCoverage  bool
 	Ports         int
 	QoSKnown, QoS bool
-
-	// Rules is the text of the master's rules, which is empty if it has none. While new
-	// ones are on their way, it is still the old ones.
-	Rules        string
-	RulesChanged bool
 	// Classes is nil if the master has none, and while new ones are on their way.
-	Classes        *mad.Classes
-	ClassesChanged bool
+	Classes *mad.Classes
 }
 
 // Status is what a Client knows of its master.

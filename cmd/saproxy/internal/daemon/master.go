@@ -19,7 +19,7 @@ func (d *daemon) masterConfig(m config.Master) (*proxy.MasterConfig, error) {
 	if err != nil {
 		return nil, control.Errorf(control.Invalid, "master.public_key: %v", err)
 	}
-	return &proxy.MasterConfig{PublicKey: keys[0], Addresses: m.Addresses, TTL: m.TTL, ParseRules: d.parseMasterRules, Describe: d.describe}, nil
+	return &proxy.MasterConfig{PublicKey: keys[0], OtherKeys: keys[1:], Addresses: m.Addresses, TTL: m.TTL, ParseRules: d.parseMasterRules, Describe: d.describe}, nil
 }
 
 func (d *daemon) parseMasterRules(text string) (policy.Policy, error) {
