@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
@@ -25,6 +24,7 @@ type client struct {
 
 var (
 	kernel   = client{name: "kernel", timeout: time.Second, tries: 4}
+	ipoib    = client{name: "ipoib", timeout: 100 * time.Millisecond, tries: 11} // the kernel's, with a timeout of a second
 	libibmad = client{name: "libibmad", timeout: time.Second, tries: 4, follows: true}
 	saquery  = client{name: "saquery", timeout: time.Second, tries: 1}
 	api      = client{name: "netlink", timeout: 3 * time.Second, tries: 1, calls: true}
@@ -71,22 +71,7 @@ func (r result) decisive() bool {
 // clients are the programs on one port.
 type clients struct {
 	port   port.Port
-	agent  port.Agent
 	engine *proxy.Engine // nil without a proxy
-
-	mu      sync.Mutex
-	lastTID mad.TID
-	waiting map[mad.TID]chan mad.Message
-}
-
-func (cs *clients) receive(p port.Packet) {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	tid := p.Message.TID() & 0xffffffff
-	if reply := cs.waiting[tid]; reply != nil && !p.Cut {
-		reply <- slices.Clone(p.Message)
-		delete(cs.waiting, tid)
-	}
 }
 
 func (cs *clients) ask(c client, req mad.Message) result {
@@ -111,15 +96,20 @@ func (cs *clients) ask(c client, req mad.Message) result {
 	return result{resp, time.Since(start)}
 }
 
+// exchange has an agent of its own, which keeps the whole TID the same through its tries.
 func (cs *clients) exchange(c client, req mad.Message, to port.Addr) mad.Message {
-	req, reply := slices.Clone(req), make(chan mad.Message, 1)
-	cs.mu.Lock()
-	cs.lastTID++
-	req.SetTID(cs.lastTID)
-	cs.waiting[cs.lastTID] = reply
-	cs.mu.Unlock()
+	reply := make(chan mad.Message, c.tries)
+	agent, err := cs.port.Register(func(p port.Packet) {
+		if !p.Cut {
+			reply <- slices.Clone(p.Message)
+		}
+	})
+	if err != nil {
+		panic(err)
+	}
+	defer agent.Close()
 	for range c.tries {
-		if err := cs.agent.Send(req, to, c.timeout); err != nil {
+		if err := agent.Send(req, to, c.timeout); err != nil {
 			panic(err)
 		}
 		select {

@@ -185,6 +185,9 @@ func (h *history) burst() {
 	r := h.rand
 	kind, first, gap := r.IntN(14), r.IntN(h.focus), oneOf(r, 0, 0, time.Millisecond, 30*time.Millisecond)
 	c, pkey := oneOf(r, kernel, api, saquery, libibmad), oneOf(r, mad.DefaultPKey, mad.DefaultPKey, smallPartition)
+	if c == kernel && h.fabric.Seed%4 == 2 {
+		c = ipoib
+	}
 	for i := range oneOf(r, 1, 4, h.focus, h.focus) {
 		node := 1 + (first+i)%h.focus
 		p := mad.PathRecord{SGID: h.gids[0], DGID: h.gids[node], NumbPath: 1, PKey: pkey}

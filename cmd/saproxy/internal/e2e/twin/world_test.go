@@ -54,12 +54,9 @@ func live(t *testing.T, h *history, proxied bool) (w *world) {
 			rand: rand.New(rand.NewPCG(h.fabric.Seed, 1)), results: make([]result, len(h.queries)),
 		}
 		defer w.Close()
-		w.clients = &clients{port: w.Port(0), waiting: map[mad.TID]chan mad.Message{}}
-		var err error
-		if w.clients.agent, err = w.clients.port.Register(w.clients.receive); err != nil {
-			t.Fatal(err)
-		}
+		w.clients = &clients{port: w.Port(0)}
 		if proxied {
+			var err error
 			if w.clients.engine, err = proxy.New(w.Port(0), settings); err != nil {
 				t.Fatal(err)
 			}
