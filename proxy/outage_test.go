@@ -126,3 +126,33 @@ func TestANewSMIsNotSentTheQueriesOfClientsThatGaveUp(t *testing.T) {
 		}
 	})
 }
+
+// refuseAt does what Linux does on a host whose SM has ended.
+func (n *node) refuseAt(lid mad.LID) {
+	n.fabric.SetFilter(func(p sim.Packet) sim.Fate {
+		if p.DLID == lid {
+			p.SLID, p.DLID, p.MAD = p.DLID, p.SLID, p.MAD.AppendError(nil, mad.StatusUnsupportedAttr)
+			n.fabric.Inject(p)
+			return sim.Fate{Drop: true}
+		}
+		return sim.Fate{}
+	})
+}
+
+func TestTheRefusalOfAFormerSMsHostReachesNoClient(t *testing.T) {
+	for range 10 { // the poll's phase is random
+		onFabric(t, setup{awake: true}, func(t *testing.T, n *node) {
+			relayed := mad.NewRequest(mad.Get, mad.AttrClassPortInfo, 0, nil)
+			n.refuseAt(n.realSA().LID)
+			var resp mad.Message
+			if one := took(func() { resp, _ = n.send(relayed) }); one > mostAdded || resp.Status() != mad.StatusUnsupportedAttr {
+				t.Errorf("with no new SM, the client got %x after %v", resp, one)
+			}
+			n.fabric.Failover()
+			pass(time.Millisecond)
+			if both := took(func() { n.checkAtOnce(relayed, n.path(plainMask, 1)) }); both > mostAdded {
+				t.Errorf("the new SM's answers took %v", both)
+			}
+		})
+	}
+}

@@ -152,6 +152,7 @@ func (c *Client) SetSA(addr port.Addr) {
 		return
 	}
 	for _, k := range c.flying() {
+		k.refusal = nil
 		if c.isLeftOver(k) {
 			c.void(k)
 		} else {

@@ -29,6 +29,7 @@ type call struct {
 	retries int       // left
 	tids    []uint32  // of the tries whose answer would still do
 	busy    mad.Message
+	refusal mad.Message // held back in case the SM has moved
 	sendErr error
 
 	// While Repeat waits:

@@ -104,6 +104,8 @@ func (c *Client) expire(k *call) {
 	case k.queued != nil:
 		c.stats.Shed++
 		waiters, err = c.finish(k), ErrOverload
+	case k.refusal != nil:
+		waiters, reply, err = c.finish(k), Reply{Message: k.refusal}, nil
 	case !last.IsZero() && time.Since(last) < 2*k.o.Timeout:
 		c.arm(k, k.o.Timeout)
 	case k.retries > 0:
@@ -159,6 +161,13 @@ func (c *Client) accept(p port.Packet) []*Query {
 			c.arm(k, jitter(k.o.Timeout/4*time.Duration(len(k.tids))))
 			return nil
 		}
+	}
+	// A host whose SM has ended refuses at once, before the port has been read again. A client
+	// of the port would have asked the new SM, so SetSA gets the time that the query has left.
+	if left := k.o.delayLeft(); m.Status() == mad.StatusUnsupportedAttr && !k.o.Arrived.IsZero() && left > 0 {
+		k.refusal = bytes.Clone(m)
+		c.arm(k, left)
+		return nil
 	}
 	return c.finish(k)
 }
