@@ -28,6 +28,8 @@ type NodeReport struct {
 	Rules   Digest `json:"rules"`  // of the master's rules that it holds
 
 	Problems []string `json:"problems,omitempty"` // the worst first
+	// ByAddress means that the node was told where its masters are. Any other asks at the SM's LID.
+	ByAddress bool `json:"by_address,omitzero"`
 
 	Denied      uint64       `json:"denied,omitzero"`      // queries, by rules
 	Comparisons uint64       `json:"comparisons,omitzero"` // of a held answer with the SA's
@@ -65,6 +67,7 @@ func (r *NodeReport) fields() []taggedField {
 		{0x05, (*taggedShortDigest)(&r.Policy)},
 		{0x06, (*taggedShortDigest)(&r.Rules)},
 		{0x07, (*taggedTexts)(&r.Problems)},
+		{0x20, (*taggedFlag)(&r.ByAddress)},
 
 		{0x10, numberAt(&r.Denied)},
 		{0x11, numberAt(&r.Comparisons)},

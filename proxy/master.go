@@ -186,10 +186,12 @@ func (l *masterLink) policy() policy.Policy {
 
 func (l *masterLink) report() mad.NodeReport {
 	var node NodeReport
-	if cfg := l.cfg.Load(); cfg != nil && cfg.Describe != nil {
+	cfg := l.cfg.Load()
+	if cfg != nil && cfg.Describe != nil {
 		node = cfg.Describe()
 	}
 	r := mad.NodeReport{Host: node.Name, Port: l.e.name, Version: node.Version, Policy: node.Policy}
+	r.ByAddress = cfg != nil && len(cfg.Addresses) > 0
 	l.e.loop.Do(func() {
 		r.Hits, r.Problems = l.e.count.hits(), l.worstFirst(node.Degraded)
 	})

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,6 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/service"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/target"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
@@ -21,7 +21,8 @@ func newFleetFlushCommand() *cobra.Command {
 		Use:   "flush [TARGET]",
 		Short: "Make all nodes forget what they hold",
 		Long: `Make all nodes forget everything that they hold, or what concerns one target.
-A second later, no node that has this master answers from it.` + targetHelp,
+A second later, no node that has this master answers from it. The exit status
+is 1 if nodes ask another master, as after a failover.` + targetHelp,
 		Example: `  saproxy fleet flush
   saproxy fleet flush node3`,
 	}
@@ -44,15 +45,15 @@ A second later, no node that has this master answers from it.` + targetHelp,
 				return flushed, err
 			}
 		}
-		for _, r := range requests {
-			if flushed, err = service.FlushCall.Do(ctx, client, r); err != nil {
-				break
-			}
+		var failure error
+		for _, r := range requests { // a master that fails one still keeps it for nodes that ask later
+			flushed, err = service.FlushCall.Do(ctx, client, r)
+			failure = cmp.Or(failure, err)
 		}
-		return flushed, err
+		return flushed, failure
 	}
 	callMaster(cmd, flush, func(f service.Flushed) error {
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "flushed: it holds on %s within a second\n", view.Plural(f.Nodes, "node", "nodes"))
+		_, err := fmt.Fprintln(cmd.OutOrStdout(), f)
 		return err
 	})
 	cmd.Args = cobra.MaximumNArgs(1)

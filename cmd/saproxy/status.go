@@ -46,7 +46,8 @@ is active, or no daemon answers. A port that was never used may be down.`,
 		}
 		status, err := client.StatusOf(cmd.Context(), only)
 		if *check && control.CodeOf(err) != control.Invalid {
-			return printHealth(out, view.HealthOf(status, err), *asJSON)
+			h := view.HealthOf(status, err)
+			return printHealth(out, h, h.OK, *asJSON)
 		}
 		if err != nil {
 			return err
@@ -60,13 +61,13 @@ is active, or no daemon answers. A port that was never used may be down.`,
 	return cmd
 }
 
-func printHealth(out io.Writer, h view.Health, asJSON bool) (err error) {
+func printHealth(out io.Writer, h fmt.Stringer, ok, asJSON bool) (err error) {
 	if asJSON {
 		err = view.NewJSONEncoder(out).Encode(h)
 	} else {
 		_, err = fmt.Fprintln(out, h)
 	}
-	if err == nil && !h.OK {
+	if err == nil && !ok {
 		return exitStatus(1)
 	}
 	return err

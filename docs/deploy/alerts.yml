@@ -34,7 +34,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "One SA query in 100 takes over {{ $value | humanizeDuration }}"
-          description: "IPoIB gives up after 1 s. Look for nodes without saproxy, and consider 'saproxy preload' in the job prolog."
+          description: "IPoIB gives up after 1 s. Look for nodes without saproxy, and for a prolog that fetches tables for every job."
 
       - record: instance:lost_sa_queries:rate5m
         expr: sum by (job, instance) (rate(saproxy_queries_total{outcome=~"unanswered|shed"}[5m])) > 0
@@ -72,12 +72,20 @@ groups:
           description: "Answers may be as old as [cache] unsubscribed_ttl, and cost the SA more."
 
       - alert: SaproxyDegraded
-        expr: saproxy_daemon_degraded > 0 or (saproxy_port_degraded > 0 and saproxy_port_active == 1 and saproxy_sa_silent == 0)
+        expr: saproxy_daemon_degraded > 0 or (saproxy_port_degraded > 0 and saproxy_port_active == 1 and saproxy_sa_silent == 0 unless saproxy_vouched == 0)
         for: 30m
         labels: {severity: info}
         annotations:
           summary: "saproxy on {{ $labels.instance }} is degraded"
           description: "'saproxy status' there says how."
+
+      - alert: SaproxyWorkingAlone
+        expr: count by (job) (saproxy_vouched == 0 and saproxy_port_active == 1) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} ports get no voucher from their master"
+          description: "'saproxy status' there says why. Leave a port whose fabric has no master out of [master] ports."
 
       - alert: SaproxyVouchersForged
         expr: increase(saproxy_vouchers_total{result="forged"}[15m]) > 0

@@ -1,6 +1,6 @@
 # Prometheus alert rules for saproxy's masters. They take the scrape job to be named
 # "saproxy-master", and a label "fabric" to tell fabrics apart where there are several.
-# A standby's master has partial coverage and no nodes, so most rules ask for the best master.
+# A healthy standby raises none.
 groups:
   - name: saproxy-master
     rules:
@@ -20,16 +20,24 @@ groups:
           summary: "The master on {{ $labels.instance }} gives no vouchers"
           description: "It does not hear the SA. 'saproxy fleet status' there says why."
 
+      - alert: SaproxyOnlyStandbys
+        expr: min by (job, fabric) (saproxy_master_standby) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No master runs beside the active SM"
+          description: "Nodes work alone. 'saproxy fleet status' on a standby names the host that needs one."
+
       - alert: SaproxyMasterPartialCoverage
-        expr: max by (job, fabric) (saproxy_master_full_coverage) == 0
+        expr: saproxy_master_full_coverage == 0 and saproxy_master_watching == 1 unless saproxy_master_standby == 1
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: "No master sees every kind of change"
-          description: "Nodes keep cache.ttl. 'saproxy fleet status' says what is missing."
+          summary: "The master on {{ $labels.instance }} does not see every kind of change"
+          description: "Nodes keep cache.ttl. 'saproxy fleet status' there says what is missing, and the fix."
 
       - alert: SaproxyMasterNoClasses
-        expr: max by (job, fabric) (saproxy_master_qos) == 1 and max by (job, fabric) (saproxy_master_classes) == 0
+        expr: saproxy_master_qos == 1 and saproxy_master_classes == 0 unless saproxy_master_standby == 1
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -37,11 +45,11 @@ groups:
           description: "Each port number of rdma_cm goes to the SA. 'saproxy fleet status' says why."
 
       - alert: SaproxyMasterKeepsFlushing
-        expr: increase(saproxy_master_changes_total{kind="everything"}[1h]) > 10
+        expr: increase(saproxy_master_changes_total{kind="everything"}[1h]) > 10 unless ignoring (kind) saproxy_master_standby == 1
         labels: {severity: warning}
         annotations:
           summary: "The master on {{ $labels.instance }} emptied all caches {{ $value }} times in an hour"
-          description: "'saproxy fleet status' gives the last reason, and its log all."
+          description: "'saproxy fleet log' there gives the reasons."
 
       - alert: SaproxyMasterDropsRequests
         expr: sum by (instance) (rate(saproxy_master_requests_total{outcome=~"limited|overload"}[5m])) > 1
@@ -52,17 +60,17 @@ groups:
           description: "A port floods it (limited), or it needs more cores (overload)."
 
       - alert: SaproxyNodesDegraded
-        expr: saproxy_master_nodes_degraded > 0
+        expr: saproxy_master_nodes_degraded > 0 unless saproxy_master_standby == 1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} nodes report a problem"
+          summary: "{{ $value }} ports report a problem"
           description: "'saproxy fleet status' on {{ $labels.instance }} lists them."
 
       - alert: SaproxyNodesLackRules
-        expr: saproxy_master_nodes_other_rules > 0
+        expr: saproxy_master_nodes_other_rules > 0 unless saproxy_master_standby == 1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} nodes do not have the master's rules"
+          summary: "{{ $value }} ports do not have the master's rules"
           description: "'saproxy fleet status' on {{ $labels.instance }} lists them."

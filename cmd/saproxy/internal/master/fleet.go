@@ -22,6 +22,7 @@ const (
 // its own word: escape the texts before printing.
 type Node struct {
 	Name        string    `json:"name"`
+	Port        string    `json:"port,omitempty"` // a node of the first protocol does not tell
 	GUID        mad.GUID  `json:"guid"`
 	LID         mad.LID   `json:"lid"`
 	Version     string    `json:"version"`
@@ -31,6 +32,9 @@ type Node struct {
 	LastContact time.Time `json:"last_contact"`
 	Silent      bool      `json:"silent"`
 	Degraded    string    `json:"degraded,omitempty"`
+	Problems    []string  `json:"problems,omitempty"` // Degraded in its parts, the worst first
+	// Elsewhere means that the SM has moved, and the node's next request may go to another master.
+	Elsewhere bool `json:"elsewhere,omitempty"`
 
 	Evidence
 }
@@ -45,10 +49,14 @@ func shortDigest(d mad.Digest) string {
 // fleet knows the nodes by the LID that their requests come from, which an HCA does not
 // let them choose. So a node that lies uses up only its own share of the list.
 type fleet struct {
+	own      mad.GUID // the master's port
+	activeSM func() mad.GUID
+
 	mu      sync.Mutex
 	reports map[mad.LID][]report
 	nodes   int
 	denied  uint64 // see deniedQueries
+	wasSM   bool   // a node has asked while the SM ran on the master's port
 }
 
 type report struct {
@@ -56,25 +64,39 @@ type report struct {
 	guid       mad.GUID
 	time       time.Time
 	lastDenied time.Time
+	sm         mad.GUID // that was active when the node last asked
 }
 
-func newFleet() *fleet { return &fleet{reports: map[mad.LID][]report{}} }
+func newFleet(own mad.GUID, activeSM func() mad.GUID) *fleet {
+	return &fleet{own: own, activeSM: activeSM, reports: map[mad.LID][]report{}}
+}
+
+// elsewhere reports whether a node may be with another master, now that sm is active. An idle
+// node that follows the SM still reports at its old LID, but reads its port before it next needs a voucher.
+func (f *fleet) elsewhere(r *report, sm mad.GUID) bool {
+	if tells := r.Port != ""; !r.ByAddress && (tells || f.wasSM) {
+		return sm != f.own
+	}
+	return r.sm != 0 && r.sm != sm
+}
 
 // note keeps a node's report, if need be in place of the oldest from its LID. A check-in
 // without a report renews the last one.
 func (f *fleet) note(lid mad.LID, c mad.CheckIn, now time.Time) {
+	sm := f.activeSM()
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.wasSM = f.wasSM || sm == f.own
 	reports := f.reports[lid]
 	i := slices.IndexFunc(reports, func(old report) bool { return old.guid == c.GUID })
 	full := len(reports) >= maxNodesPerLID || len(reports) > 0 && f.nodes >= maxNodes
 	if c.Report == nil {
 		if i >= 0 {
-			reports[i].time = now
+			reports[i].time, reports[i].sm = now, sm
 		}
 		return
 	}
-	latest := report{NodeReport: *c.Report, guid: c.GUID, time: now}
+	latest := report{NodeReport: *c.Report, guid: c.GUID, time: now, sm: sm}
 	switch {
 	case i >= 0:
 		f.denied += latest.follow(&reports[i])
@@ -90,7 +112,7 @@ func (f *fleet) note(lid mad.LID, c mad.CheckIn, now time.Time) {
 // list returns the nodes by name. One that has moved to another LID is listed there alone
 // once it is silent at the old one.
 func (f *fleet) list(now time.Time) []Node {
-	nodes, latest := []Node{}, map[mad.GUID]time.Time{}
+	nodes, latest, sm := []Node{}, map[mad.GUID]time.Time{}, f.activeSM()
 	f.mu.Lock()
 	for lid, all := range f.reports {
 		kept := slices.DeleteFunc(all, func(r report) bool { return now.Sub(r.time) > forgottenAfter })
@@ -99,7 +121,7 @@ func (f *fleet) list(now time.Time) []Node {
 			nodes = append(nodes, Node{
 				Name: r.Host, GUID: r.guid, LID: lid, Version: r.Version, Policy: shortDigest(r.Policy), Rules: shortDigest(r.Rules),
 				Hits: r.Hits, LastContact: r.time, Silent: now.Sub(r.time) > silentAfter, Degraded: strings.Join(r.Problems, "; "),
-				Evidence: r.evidence(),
+				Port: r.Port, Problems: r.Problems, Elsewhere: f.elsewhere(&r, sm), Evidence: r.evidence(),
 			})
 			if r.time.After(latest[r.guid]) {
 				latest[r.guid] = r.time

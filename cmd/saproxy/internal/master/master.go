@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/keyfile"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/opensm"
@@ -28,6 +29,8 @@ type Config struct {
 	Rules   []byte
 	Version string
 	Log     *slog.Logger // nil logs nothing
+	// History, if set, takes the events in place of a new one, which would write them to Log.
+	History *history.History
 }
 
 // Master serves one fabric through one port. Its methods are safe for concurrent use.
@@ -45,9 +48,17 @@ type Master struct {
 // until it has heard the SA and listed the ports.
 func Start(p port.Port, cfg Config) (*Master, error) {
 	log := cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
-	m := &Master{cfg: cfg, port: p.Name(), started: time.Now(), ledger: ledger.New(log), fleet: newFleet()}
-	err := m.SetRules(cfg.Rules)
+	m := &Master{cfg: cfg, port: p.Name(), started: time.Now(), ledger: ledger.New(log)}
+	info, err := p.Info()
 	if err != nil {
+		return nil, err
+	}
+	m.fleet = newFleet(info.GID.GUID(), func() mad.GUID { return m.ledger.State().SM })
+	if cfg.History != nil {
+		m.ledger.KeepEventsIn(cfg.History)
+	}
+	m.ledger.Note(history.Master, "started on "+p.Name())
+	if err = m.SetRules(cfg.Rules); err != nil {
 		return nil, err
 	}
 	if m.server, err = startServer(p, cfg.Key, m.ledger, m.fleet); err != nil {
@@ -92,7 +103,11 @@ func (m *Master) Flush(f Flush) {
 			c.LIDs = append(c.LIDs, lids)
 		}
 	}
-	m.ledger.Post("saproxy fleet flush", c)
+	var ports []history.Port
+	for _, lids := range c.LIDs {
+		ports = append(ports, history.Port{LIDs: lids})
+	}
+	m.ledger.Record(history.Flush, "saproxy fleet flush", c, ports...)
 }
 
 // Status is the state of a master.
@@ -106,11 +121,14 @@ type Status struct {
 	Problem  string   `json:"problem,omitempty"`
 	SM       mad.GUID `json:"sm"`
 	SMLID    mad.LID  `json:"sm_lid"`
+	SMHost   string   `json:"sm_host,omitempty"` // its node's description
+	Standby  bool     `json:"standby"`           // this host's SM is not the active one
 	Ports    int      `json:"ports"`
 
 	FullCoverage bool              `json:"full_coverage"`
 	Sees         []string          `json:"sees"`
-	Limits       map[string]string `json:"limits"` // what it does not see, and why
+	Limits       map[string]string `json:"limits"`          // what it does not see, and why
+	Fixes        map[string]string `json:"fixes,omitempty"` // for those limits
 
 	QoS       bool   `json:"qos"`
 	Classes   int    `json:"classes"` // of ServiceIDs; 0 while keys are exact

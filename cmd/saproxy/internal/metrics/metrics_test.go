@@ -130,6 +130,9 @@ func TestWhatTheDocsNameExists(t *testing.T) {
 			t.Errorf("%s names no metric", file)
 		}
 		for _, name := range names {
+			if strings.HasPrefix(name, "saproxy_master_") {
+				continue // the master's own test looks for it
+			}
 			if !regexp.MustCompile(`(?m)^(# TYPE )?` + name + `[{ ]`).MatchString(page) {
 				t.Errorf("%s names %s, which does not exist", file, name)
 			}

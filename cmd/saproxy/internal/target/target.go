@@ -27,6 +27,8 @@ type Target struct {
 	gid  *mad.GID
 	guid mad.GUID
 	lid  mad.LID
+	// descriptions are the names that a node may give itself.
+	descriptions []string
 }
 
 // ByGID is the port with this GID.
@@ -117,7 +119,21 @@ func (p Parser) Name(name string) (t Target, err error) {
 	for _, s := range spellings {
 		t.Readings = append(t.Readings, sa.ByName(s))
 	}
+	t.descriptions = spellings
 	return t, nil
+}
+
+// Means reports whether t stands for a port, without asking the SA, which forgets a port that has left.
+func (t Target) Means(node, port mad.GUID, lids mad.LIDRange, description string) bool {
+	host, _, _ := strings.Cut(description, " ")
+	switch {
+	case t.gid != nil:
+		return port == t.gid.GUID()
+	case t.lid != 0:
+		return lids.Contains(t.lid)
+	}
+	return node != 0 && slices.Contains(t.Readings, sa.ByNodeGUID(node)) || port != 0 && slices.Contains(t.Readings, sa.ByPortGUID(port)) ||
+		slices.ContainsFunc(t.descriptions, func(s string) bool { return strings.EqualFold(s, description) || strings.EqualFold(s, host) })
 }
 
 // Gather asks for each reading, and joins the records. It fails only if no reading has any,

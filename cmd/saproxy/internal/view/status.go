@@ -27,7 +27,7 @@ type page struct {
 
 func (p *page) row(s style, label, text string) {
 	const labelWidth = 10
-	fmt.Fprintf(p, "  %s%s\n", p.paint(s, fmt.Sprintf("%-*s", labelWidth, label)), p.wrap(Text(text), 2+labelWidth))
+	fmt.Fprintf(p, "  %s%s\n", p.paint(s, fmt.Sprintf("%-*s", labelWidth, label)), p.Wrap(Text(text), 2+labelWidth))
 }
 
 func (p *page) degraded(problems []string) {
@@ -46,7 +46,7 @@ func (t Terminal) Status(now, before Sample) string {
 	if now.ConfigDigest != "" {
 		head += ", digest " + now.ConfigDigest
 	}
-	fmt.Fprintln(p, t.wrap(Text(head), 0))
+	fmt.Fprintln(p, t.Wrap(Text(head), 0))
 	if now.LogDropped > 0 {
 		p.row(wary, "log", Plural(now.LogDropped, "line", "lines")+" dropped, because nothing read the log")
 	}

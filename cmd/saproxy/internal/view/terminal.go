@@ -45,8 +45,8 @@ func (t Terminal) paint(s style, text string) string {
 	return "\x1b[" + string(s) + "m" + text + "\x1b[0m"
 }
 
-// wrap breaks text between words to fit beside a margin, which the later lines repeat.
-func (t Terminal) wrap(text string, margin int) string {
+// Wrap breaks text between words to fit beside a margin, which the later lines repeat.
+func (t Terminal) Wrap(text string, margin int) string {
 	if t.Width <= margin {
 		return text
 	}

@@ -61,3 +61,17 @@ func logNamesEveryPort(t *testing.T) {
 		t.Errorf("a flood made %d lines", lines)
 	}
 }
+
+func TestParseSince(t *testing.T) {
+	zone := time.FixedZone("east", 2*3600)
+	now := time.Date(2026, 3, 4, 9, 30, 0, 0, zone)
+	for text, want := range map[string]string{
+		"90m": "03-04 08:00", "-1h": "03-04 08:30", "3:12": "03-04 03:12", " 22:00:00": "03-03 22:00", "2026-03-01": "03-01 00:00",
+		"2026-03-01 03:12": "03-01 03:12", "2026-03-01T03:12:00Z": "03-01 05:12", "1": "", "25:00": "", "": "",
+	} {
+		got, err := ParseSince(text, now)
+		if (err != nil) != (want == "") || err == nil && got.In(zone).Format("01-02 15:04") != want {
+			t.Errorf("%q: %v, %v", text, got, err)
+		}
+	}
+}

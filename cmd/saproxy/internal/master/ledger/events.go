@@ -30,6 +30,9 @@ func (l *Ledger) Repeat(cause string, c Change) {
 	l.totals.add(cause, c, time.Now())
 }
 
+// KeepEventsIn makes a ledger that is not yet in use go on with an earlier history.
+func (l *Ledger) KeepEventsIn(h *history.History) { l.history = h }
+
 // Events returns the history from t on.
 func (l *Ledger) Events(t time.Time) history.Log { return l.history.Since(t) }
 

@@ -15,7 +15,7 @@ func (c collector) Describe(out chan<- *prometheus.Desc) { prometheus.DescribeBy
 // Collect implements prometheus.Collector.
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	s := c()
-	fleet := summarize(s)
+	fleet, hosts := countPorts(s), countHosts(hostsOf(s))
 	describe := func(name, help string, labels ...string) *prometheus.Desc {
 		return prometheus.NewDesc("saproxy_master_"+name, help, labels, nil)
 	}
@@ -29,6 +29,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 
 	gauge(describe("build_info", "The running version.", "version"), 1, s.Version)
 	gauge(describe("watching", "Whether the master hears the SA, and so gives vouchers."), truth[s.Watching])
+	gauge(describe("standby", "Whether nodes ask another master, as this host's SM is not the active one."), truth[standsBy(s)])
 	gauge(describe("full_coverage", "Whether it sees every kind of change."), truth[s.FullCoverage])
 	gauge(describe("ports", "Ports on the fabric."), s.Ports)
 	gauge(describe("qos", "Whether QoS is on."), truth[s.QoS])
@@ -41,6 +42,10 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge(nodes, fleet.Silent, "silent")
 	gauge(describe("nodes_degraded", "Nodes in contact that report a problem."), fleet.Degraded)
 	gauge(describe("nodes_other_rules", "Nodes in contact that last reported other rules than the master's."), fleet.OtherRules)
+
+	byState := describe("hosts", "Hosts that have reported in the last day.", "state")
+	gauge(byState, hosts.InContact, "in_contact")
+	gauge(byState, hosts.Silent, "silent")
 
 	changes := describe("changes_total", "What nodes were told to forget.", "kind")
 	counter(changes, s.Changes.Ports, "port")

@@ -18,23 +18,45 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/keyfile"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/opensm"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/metrics"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 	"github.com/saproxy/saproxy/mad"
 )
 
 // The master's calls. None is public, as the list of nodes spans all partitions.
 var (
 	StatusCall = control.Call[control.None, master.Status]{Name: "fleet-status"}
+	LogCall    = control.Call[Since, history.Log]{Name: "fleet-log"}
 	FlushCall  = control.Call[master.Flush, Flushed]{Name: "fleet-flush"}
 	ReloadCall = control.Call[control.None, Reloaded]{Name: "fleet-reload"}
 )
 
 // Flushed is the result of a flush.
 type Flushed struct {
-	Nodes int `json:"nodes"` // that are in contact
+	Nodes int `json:"nodes"` // the ports that ask this master
+	Hosts int `json:"hosts"`
+	// Elsewhere counts the hosts in contact that may have gone to another master with the SM.
+	Elsewhere int `json:"elsewhere"`
+}
+
+func (f Flushed) String() string {
+	text := "flushed: it holds on " + view.Plural(f.Nodes, "port", "ports")
+	if f.Hosts > 0 { // a master of an earlier release does not count them
+		text += " of " + view.Plural(f.Hosts, "host", "hosts")
+	}
+	if text += " within a second"; f.Elsewhere > 0 {
+		text += "; " + view.Plural(f.Elsewhere, "more host has", "more hosts have") + " not asked this master since the SM changed"
+	}
+	return text
+}
+
+// Since asks for the events from a time on.
+type Since struct {
+	Time time.Time `json:"time"`
 }
 
 // Reloaded is the result of reading the rules. File is empty if the master has none.
@@ -57,7 +79,8 @@ type Options struct {
 type service struct {
 	Options
 	post      *post
-	reloading sync.Mutex // so that an older text cannot overtake a newer
+	history   *history.History // it outlasts a change of port
+	reloading sync.Mutex       // so that an older text cannot overtake a newer
 }
 
 // Run runs a master until ctx ends. A mistake in the options or in a file has the code
@@ -80,12 +103,13 @@ func Run(ctx context.Context, opts Options) error {
 		defer ln.Close()
 		opts.Log.Info("serving metrics", "url", "http://"+ln.Addr().String()+"/metrics")
 	}
-	s := &service{Options: opts, post: &post{devices: thisHost, named: opts.Port, cfg: cfg}}
+	s := &service{Options: opts, history: cfg.History, post: &post{devices: thisHost, named: opts.Port, cfg: cfg}}
 	defer s.post.leave()
 	if err := s.post.review(); err != nil {
 		return err
 	}
 	StatusCall.Answer(server, func(context.Context, control.None) (master.Status, error) { return s.post.status(), nil })
+	LogCall.Answer(server, func(_ context.Context, since Since) (history.Log, error) { return s.history.Since(since.Time), nil })
 	FlushCall.Answer(server, s.flush)
 	ReloadCall.Answer(server, func(context.Context, control.None) (Reloaded, error) { return s.reload() })
 
@@ -103,7 +127,7 @@ func Run(ctx context.Context, opts Options) error {
 }
 
 func (o Options) load() (master.Config, error) {
-	cfg := master.Config{Host: opensm.Local{}, OpenSMConfig: o.OpenSMConfig, Version: o.Version, Log: o.Log}
+	cfg := master.Config{Host: opensm.Local{}, OpenSMConfig: o.OpenSMConfig, Version: o.Version, Log: o.Log, History: history.New(o.Log)}
 	var err error
 	if cfg.Key, err = keyfile.ReadPrivate(o.Key); err != nil {
 		return cfg, err
@@ -125,6 +149,10 @@ func (o Options) load() (master.Config, error) {
 }
 
 func (o Options) readRules() ([]byte, Reloaded, error) {
+	// Opening a FIFO would wait for a writer, and hold up every later reload.
+	if info, err := os.Stat(o.Rules); err == nil && !info.Mode().IsRegular() {
+		return nil, Reloaded{}, fmt.Errorf("%s is not a regular file, so the rules cannot be read from it", o.Rules)
+	}
 	text, err := config.ReadFile(o.Rules)
 	if err != nil {
 		return nil, Reloaded{}, err
@@ -154,7 +182,11 @@ func (s *service) flush(_ context.Context, f master.Flush) (Flushed, error) {
 	if !status.Watching {
 		return Flushed{}, fmt.Errorf("the nodes are working alone, and get the flush only when the master watches again: %s", status.Problem)
 	}
-	return Flushed{Nodes: summarize(status).InContact}, nil
+	if passedOver(status) {
+		return Flushed{}, fmt.Errorf("no node asks this master now, so none has the flush: run it on %s", smHost(status))
+	}
+	hosts := countHosts(hostsOf(status))
+	return Flushed{Nodes: countPorts(status).Asking, Hosts: hosts.Asking, Elsewhere: hosts.InContact - hosts.Asking}, nil
 }
 
 func (s *service) reload() (Reloaded, error) {
@@ -170,11 +202,16 @@ func (s *service) reload() (Reloaded, error) {
 	}
 	if err != nil {
 		s.Log.Error("the rules stay as they were", "error", err)
+		s.note(history.Reload, "refused, as "+s.Rules+" cannot be read or has a mistake")
 		return Reloaded{}, control.Errorf(control.Invalid, "%v", err)
 	}
 	r.Digest = s.post.status().Rules
-	s.Log.Info("reloaded the rules", "rules", r.Rules, "digest", r.Digest)
+	s.note(history.Reload, fmt.Sprintf("%s has %s, with the digest %s", s.Rules, view.Plural(r.Rules, "rule", "rules"), cmp.Or(r.Digest, "none")))
 	return r, nil
+}
+
+func (s *service) note(kind history.Kind, cause string) {
+	s.history.Add(history.Event{Time: time.Now(), Kind: kind, Cause: cause, Dropped: history.Nothing})
 }
 
 // attend serves signals and systemd's watchdog.

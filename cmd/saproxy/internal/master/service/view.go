@@ -14,84 +14,113 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 )
 
+// These keep the status of any fleet to a screen.
 const (
-	listedNodes = 10 // so that the status of any fleet fits a screen
-	listedKinds = 3  // of versions and policies
+	listedHosts    = 10
+	listedTroubles = 5
+	listedKinds    = 3 // of versions and policies
 )
 
-// summary counts a fleet's nodes. All but Silent are of those in contact.
-type summary struct {
-	InContact, Silent, Degraded, OtherRules int
-	Hits                                    uint64
-	Versions, Policies                      map[string]int
+// screen is a master's status on its way to a terminal.
+type screen struct {
+	strings.Builder
+	view.Terminal
+	master.Status
+	now time.Time
 }
 
-func summarize(s master.Status) summary {
-	sum := summary{Versions: map[string]int{}, Policies: map[string]int{}}
-	for _, n := range s.Nodes {
-		if n.Silent {
-			sum.Silent++
-			continue
-		}
-		sum.InContact++
-		sum.Hits += n.Hits
-		sum.Versions[n.Version]++
-		sum.Policies[n.Policy]++
-		if n.Degraded != "" {
-			sum.Degraded++
-		}
-		if n.Rules != s.Rules {
-			sum.OtherRules++
-		}
-	}
-	return sum
+func (s *screen) row(label, format string, args ...any) {
+	const labelWidth = 10
+	head := fmt.Sprintf("%-*s", labelWidth, label+"  ")
+	fmt.Fprintln(s, head+s.Wrap(view.Text(fmt.Sprintf(format, args...)), len(head)))
 }
 
-// PrintStatus writes a master's status for people. Of a large fleet it lists only some
-// nodes that need attention, unless all is set.
-func PrintStatus(out io.Writer, s master.Status, now time.Time, all bool) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	row := func(label, format string, args ...any) {
-		fmt.Fprintf(w, "%s\t%s\n", label, view.Text(fmt.Sprintf(format, args...)))
-	}
-	row("master", "%s on %s, up %s, key %s", s.Version, s.Port, view.Age(now.Sub(s.Started)), s.Key)
+// PrintStatus writes a master's status for people. Of a large fleet it names only the hosts
+// that need attention, unless all is set.
+func PrintStatus(out io.Writer, t view.Terminal, status master.Status, now time.Time, all bool) error {
+	s := &screen{Terminal: t, Status: status, now: now}
+	s.row("master", "%s on %s, up %s, key %s", s.Version, s.Port, view.Age(now.Sub(s.Started)), s.Key)
 	if s.Watching {
-		row("watching", "the SM at LID %d (%v), %s", s.SMLID, s.SM, view.Plural(s.Ports, "port", "ports"))
+		s.row("watching", "the SM at LID %d (%s), %s", s.SMLID, cmp.Or(s.SMHost, s.SM.String()), view.Plural(s.Ports, "port", "ports"))
 	} else {
-		row("NOT WATCHING", "so nodes work alone: %s", s.Problem)
+		s.row("NOT WATCHING", "so nodes work alone: %s", s.Problem)
 	}
+	standby := standsBy(status)
+	if standby {
+		s.row("standby", "nodes ask the master on %s", smHost(status))
+	} else {
+		s.coverage()
+	}
+	s.row("rules", "%s", cmp.Or(s.Rules, "none"))
+	s.counts()
+	hosts := hostsOf(status)
+	if !standby || all {
+		s.census(hosts)
+		if all || len(hosts) <= listedHosts {
+			s.hostTable(hosts, all)
+		} else {
+			s.troubles(hosts)
+		}
+	}
+	_, err := io.WriteString(out, s.String())
+	return err
+}
+
+func (s *screen) coverage() {
 	if s.FullCoverage {
-		row("coverage", "full: %s", strings.Join(s.Sees, ", "))
+		s.row("coverage", "full: %s", strings.Join(s.Sees, ", "))
 	} else {
-		row("coverage", "partial, so nodes keep cache.ttl. It sees: %s", cmp.Or(strings.Join(s.Sees, ", "), "nothing"))
+		s.row("coverage", "partial, so nodes keep cache.ttl. It sees: %s", cmp.Or(strings.Join(s.Sees, ", "), "nothing"))
 	}
+	// One cause often limits several topics.
+	type limit struct{ why, fix string }
+	var topics view.Groups[limit]
 	for _, topic := range slices.Sorted(maps.Keys(s.Limits)) {
-		row("  not", "%s: %s", topic, s.Limits[topic])
+		topics.Add(limit{s.Limits[topic], s.Fixes[topic]}, topic)
+	}
+	for _, l := range topics.Keys {
+		s.row("  not", "%s: %s", strings.Join(topics.Of(l), ", "), l.why)
+		if l.fix != "" {
+			s.row("", "fix: %s", l.fix)
+		}
 	}
 	if s.Classes > 0 {
-		row("classes", "%s of ServiceIDs", view.Count(s.Classes))
-	} else {
-		row("classes", "none: %s", s.NoClasses)
+		s.row("classes", "%s of ServiceIDs", view.Count(s.Classes))
+	} else if s.NoClasses != "" {
+		s.row("classes", "none: %s", s.NoClasses)
 	}
-	row("rules", "%s", cmp.Or(s.Rules, "none"))
-	c := s.Changes
-	row("changes", "%s named, %s, everything %s", view.Plural(c.Ports, "port", "ports"), view.Plural(c.Recheck, "recheck", "rechecks"), view.Plural(c.Everything, "time", "times"))
+}
+
+func (s *screen) counts() {
+	c, r := s.Changes, s.Requests
+	s.row("changes", "%s named, %s, everything %s: see 'saproxy fleet log'",
+		view.Plural(c.Ports, "port", "ports"), view.Plural(c.Recheck, "recheck", "rechecks"), view.Plural(c.Everything, "time", "times"))
 	if c.Everything > 0 {
-		row("  last", "%s ago: %s", view.Age(now.Sub(c.LastEverything)), c.Reason)
+		s.row("  last", "%s ago: %s", view.Age(s.now.Sub(c.LastEverything)), c.Reason)
 	}
-	r := s.Requests
-	row("requests", "%s, %s refused, %s dropped", view.Plural(r.Vouchers, "voucher", "vouchers"), view.Count(r.Refused), view.Count(r.Limited+r.Overload+r.Malformed))
-	sum := summarize(s)
-	row("nodes", "%s in contact, %s silent, %s degraded, %s with other rules; %s", view.Count(sum.InContact),
-		view.Count(sum.Silent), view.Count(sum.Degraded), view.Count(sum.OtherRules), view.Plural(sum.Hits, "hit", "hits"))
-	if len(s.Nodes) > listedNodes {
-		row("versions", "%s", commonest(sum.Versions))
-		row("policies", "%s", commonest(sum.Policies))
+	s.row("requests", "%s, %s refused, %s dropped", view.Plural(r.Vouchers, "voucher", "vouchers"), view.Count(r.Refused), view.Count(r.Limited+r.Overload+r.Malformed))
+}
+
+func (s *screen) census(hosts []host) {
+	var hits uint64
+	versions, policies := map[string]int{}, map[string]int{}
+	for _, h := range hosts {
+		if !h.silent {
+			hits += h.hits
+			versions[h.latest.Version]++
+			policies[h.latest.Policy]++
+		}
 	}
-	if err := w.Flush(); err != nil {
-		return err
+	c := countHosts(hosts)
+	s.row("hosts", "%s in contact (%s), %s silent, %s degraded, %s with other rules; %s", view.Count(c.InContact),
+		view.Plural(countPorts(s.Status).InContact, "port", "ports"), view.Count(c.Silent), view.Count(c.Degraded), view.Count(c.OtherRules), view.Plural(hits, "hit", "hits"))
+	if passedOver(s.Status) {
+		s.row("NOT ASKED", "no node has asked since the SM moved to %s", smHost(s.Status))
 	}
-	return printNodes(out, s, now, all)
+	if len(hosts) > listedHosts && c.InContact > 0 {
+		s.row("versions", "%s", commonest(versions))
+		s.row("policies", "%s", commonest(policies))
+	}
 }
 
 // commonest writes the most frequent values with their counts.
@@ -107,34 +136,57 @@ func commonest(counts map[string]int) string {
 	return strings.Join(parts, ", ")
 }
 
-func printNodes(out io.Writer, s master.Status, now time.Time, all bool) error {
-	nodes := s.Nodes
-	if !all && len(nodes) > listedNodes {
-		nodes = slices.DeleteFunc(slices.Clone(nodes), func(n master.Node) bool { return trouble(n, s) == "" })
-		nodes = nodes[:min(len(nodes), listedNodes)]
+// hostTable gives each host a line. Its troubles follow below it, where there is room for them.
+func (s *screen) hostTable(hosts []host, allTroubles bool) {
+	if len(hosts) == 0 {
+		return
 	}
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	if len(nodes) > 0 {
-		fmt.Fprintln(w, "\nNODE\tLID\tVERSION\tPOLICY\tHITS\tCONTACT\tSTATE")
+	var b strings.Builder
+	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "HOST\tPORTS\tVERSION\tPOLICY\tHITS\tCONTACT\tSTATE")
+	for _, h := range hosts {
+		state := "ok"
+		if h.silent {
+			state = "silent"
+		} else if len(h.troubles) > 0 {
+			state = "degraded"
+		}
+		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s ago\t%s\n", view.Text(h.name), h.ports, view.Text(h.latest.Version),
+			cmp.Or(h.latest.Policy, "none"), view.Count(h.hits), view.Age(s.now.Sub(h.latest.LastContact)), state)
 	}
-	for _, n := range nodes {
-		fmt.Fprintf(w, "%s\t%d\t%s\t%s\t%s\t%s ago\t%s\n", view.Text(cmp.Or(n.Name, n.GUID.String())), n.LID, view.Text(n.Version),
-			cmp.Or(n.Policy, "none"), view.Count(n.Hits), view.Age(now.Sub(n.LastContact)), view.Text(cmp.Or(trouble(n, s), "ok")))
+	table.Flush()
+	lines := slices.Collect(strings.Lines(b.String()))
+	s.WriteString("\n" + lines[0])
+	for i, h := range hosts {
+		s.WriteString(lines[i+1])
+		troubles := h.troubles
+		if !allTroubles && len(troubles) > 0 {
+			troubles = []string{h.state()}
+		}
+		for _, trouble := range troubles {
+			if !h.silent {
+				fmt.Fprintln(s, "  "+s.Wrap(view.Text(trouble), 2))
+			}
+		}
 	}
-	if len(nodes) < len(s.Nodes) {
-		fmt.Fprintf(w, "--all lists the other %s\n", view.Plural(len(s.Nodes)-len(nodes), "node", "nodes"))
-	}
-	return w.Flush()
 }
 
-func trouble(n master.Node, s master.Status) string {
-	switch {
-	case n.Silent:
-		return "silent"
-	case n.Degraded != "":
-		return n.Degraded
-	case n.Rules != s.Rules:
-		return "other rules: " + cmp.Or(n.Rules, "none")
+// troubles names the hosts that have the same trouble together, the commonest first.
+func (s *screen) troubles(hosts []host) {
+	var having view.Groups[string]
+	for _, h := range hosts {
+		if len(h.troubles) > 0 {
+			having.Add(h.troubles[0], h.name)
+		}
 	}
-	return ""
+	troubles := having.Keys
+	slices.SortStableFunc(troubles, func(a, b string) int { return len(having.Of(b)) - len(having.Of(a)) })
+	fmt.Fprintln(s)
+	for _, trouble := range troubles[:min(len(troubles), listedTroubles)] {
+		s.row(view.Plural(len(having.Of(trouble)), "host", "hosts"), "%s: %s", shortList(having.Of(trouble)), trouble)
+	}
+	if more := len(troubles) - listedTroubles; more > 0 {
+		fmt.Fprintf(s, "And %s. ", view.Plural(more, "further trouble", "further troubles"))
+	}
+	fmt.Fprintln(s, "--all lists each host, with all of its troubles.")
 }

@@ -1,0 +1,2 @@
+// Package monitoring has Prometheus's own promtool judge the alert rules and the dashboard of docs/deploy.
+package monitoring
