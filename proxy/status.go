@@ -102,8 +102,7 @@ func (e *Engine) Status() Status {
 		Drops: map[string]uint64{}, Invalidations: map[string]uint64{}, Master: e.master.status(),
 		SA: e.sa.Stats(), Degraded: e.degraded(), Storage: e.storageStatus(),
 	}
-	evidence := e.store.Evidence()
-	s.Comparisons, s.Differences, s.Shadow = evidence.Comparisons, evidence.Differences, e.shadowStatus()
+	s.Comparisons, s.Differences, s.Shadow = e.store.Comparisons(), e.fabric.Differences(), e.shadowStatus()
 	s.Subscriptions, s.Subscribers, s.Drops["dead_subscriber"] = e.subs.Counts()
 	s.Drops["unclaimed"], s.Drops["log_line"] = view.Port.Dropped, e.log.Dropped()
 	for cause, n := range held.Invalidations {

@@ -98,13 +98,12 @@ func (e *Engine) verify(ctx context.Context, h heldAnswer, fix bool) (Verified, 
 		v.Path = new(answer.Path(0))
 	}
 	e.loop.Do(func() {
-		compare := e.store.Compare
-		if !e.store.Holds(&h.question.Key) { // a change was announced meanwhile
-			compare = e.store.Differ
-		}
-		mismatch := compare(h.question, &h.answer, &answer)
+		mismatch := e.store.Compare(h.question, &h.answer, &answer)
 		if mismatch == nil {
 			return
+		}
+		if e.store.Holds(&h.question.Key) { // else a change was announced meanwhile
+			e.fabric.CountDifference()
 		}
 		v.Differences = differencesOf(mismatch.Fields())
 		if fix {

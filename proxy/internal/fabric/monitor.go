@@ -79,6 +79,8 @@ type Monitor struct {
 	audit     auditor
 	links     linkWatch
 	sls       slWatch
+
+	differences uint64
 }
 
 // New returns a sleeping monitor. Give it the port's state with SetPort, and run its Port.
@@ -129,9 +131,16 @@ func (m *Monitor) follow(o trust.Outcome) {
 		m.renew()
 	}
 	if len(o.Unannounced) > 0 {
+		m.differences += uint64(len(o.Unannounced))
 		m.investigate(o.Unannounced[0])
 	}
 }
+
+// Differences returns how many held answers have differed from the SA's unannounced.
+func (m *Monitor) Differences() uint64 { return m.differences }
+
+// CountDifference counts one that is not passed to Mismatch.
+func (m *Monitor) CountDifference() { m.differences++ }
 
 func (m *Monitor) setView(v store.View) {
 	m.view = v

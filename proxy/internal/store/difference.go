@@ -64,20 +64,13 @@ func (m *Mismatch) String() string {
 	return strings.Join(parts, ", ")
 }
 
-// Evidence is how often a held answer was compared with the SA's, and how often it differed.
-type Evidence struct{ Comparisons, Differences uint64 }
-
-// Evidence returns the counts of Compare.
-func (s *Store) Evidence() Evidence { return s.evidence }
+// Comparisons returns how often Compare was called.
+func (s *Store) Comparisons() uint64 { return s.comparisons }
 
 // Compare is Differ for an answer that no change has put in doubt, so that it counts as evidence.
 func (s *Store) Compare(q Question, held, sa *cache.Answer) *Mismatch {
-	mismatch := s.Differ(q, held, sa)
-	s.evidence.Comparisons++
-	if mismatch != nil {
-		s.evidence.Differences++
-	}
-	return mismatch
+	s.comparisons++
+	return s.Differ(q, held, sa)
 }
 
 // Differ returns the mismatch between a held answer and the SA's, or nil.

@@ -59,7 +59,7 @@ type Store struct {
 
 	lastTidy      Time
 	invalidations [Causes]uint64
-	evidence      Evidence
+	comparisons   uint64
 }
 
 // New returns an empty store. The limits must be positive.
@@ -69,6 +69,9 @@ func New(limits Limits, ttls TTLs) *Store {
 
 // SetView replaces the view. It drops nothing: that takes a Change.
 func (s *Store) SetView(v View) { s.view = v }
+
+// View returns the view. The caller must not change it.
+func (s *Store) View() *View { return &s.view }
 
 // Guard returns the view's guard.
 func (s *Store) Guard() Guard { return s.view.Guard }

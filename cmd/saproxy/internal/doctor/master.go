@@ -57,7 +57,7 @@ func (e *examination) checkMasterKey(configFile string) (*followed, []Finding) {
 	for _, key := range keys {
 		names = append(names, keyfile.Fingerprint(key))
 	}
-	return &followed{cfg.Master, proxy.MasterConfig{PublicKey: keys[0], Addresses: cfg.Master.Addresses}}, []Finding{c.ok("%s holds %s: %s", holder, held, strings.Join(names, ", "))}
+	return &followed{cfg.Master, proxy.MasterConfig{PublicKey: keys[0], OtherKeys: keys[1:], Addresses: cfg.Master.Addresses}}, []Finding{c.ok("%s holds %s: %s", holder, held, strings.Join(names, ", "))}
 }
 
 // configInForce returns the daemon's file, or else the one that a daemon would read.
