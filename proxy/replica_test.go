@@ -2,11 +2,14 @@ package proxy
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/policy"
+	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 	"github.com/saproxy/saproxy/proxy/sa"
@@ -255,6 +258,37 @@ func TestThePredictorAgreesWithTheEngine(t *testing.T) {
 			}
 			if queries, hits := p.Result(); queries != 297 || hits != n.Status().Hits {
 				t.Errorf("%s: predicted %d hits of %d, had %d", mode, hits, queries, n.Status().Hits)
+			}
+		})
+	}
+}
+
+// The engine that each scenario stands for is the judge of its hits, and of the SA's time.
+func TestTheForecastAgreesWithTheEngineUnderQoS(t *testing.T) {
+	for _, qos := range []bool{false, true} {
+		onFabric(t, setup{awake: true, fabric: sim.Config{Nodes: 300}, before: func(f *sim.Fabric) { f.SetQoS(qos) }}, func(t *testing.T, n *node) {
+			p := NewPredictor(n.cfg)
+			n.SetTap(func(ev Event) {
+				if !ev.Upstream {
+					p.Observe(ev.Time, "sim", ev.Client, ev.Message)
+				}
+			})
+			n.fabric.Down(200)   // which is in no table
+			for job := range 4 { // each with port numbers of its own
+				pass(time.Minute)
+				for to := 299; to > 0; to-- {
+					n.check(n.path(cmMask, to, service(mad.ServiceID(1000*job+to))))
+					pass(0)
+				}
+			}
+			f, status := p.Forecast(), n.Status()
+			want := map[bool]Scenario{false: f.QoSOff, true: f.QoSOn}[qos]
+			had := fabric.Load{Queries: int64(status.SA.Sent), Records: int64(status.SA.Records)}.Time(qos).Seconds()
+			if want.Hits[policy.MAD] != status.Hits || math.Abs(want.ProxiedSeconds-had) > want.DirectSeconds/25 {
+				t.Errorf("QoS %v: the forecast is %+v, and the engine had %d hits in %v s", qos, want, status.Hits, had)
+			}
+			if f.QoS != "unknown" || f.QoSOn.Hits[policy.MAD] != 0 || min(f.QoSOff.Hits[policy.MAD], f.Master.Hits[policy.MAD]) < 1100 {
+				t.Errorf("QoS %v: the forecast is %+v", qos, f)
 			}
 		})
 	}

@@ -35,7 +35,7 @@ type trial struct {
 	relayEnded bool
 	fresh      sa.Reply
 	err        error
-	borrower func() // lands the rehearsal's flight, if that takes the same answer
+	borrower   func() // lands the rehearsal's flight, if that takes the same answer
 
 	// Of the rehearsal, once it has an answer:
 	ours   mad.Message
@@ -111,7 +111,7 @@ func (t *trial) relayed(r sa.Reply, err error) {
 	t.relayEnded, t.fresh, t.err = true, r, err
 	t.overdue.Stop()
 	if err == nil || errors.Is(err, sa.ErrTimeout) && !errors.Is(err, errStalling) {
-		t.shadow.clients.Add(loadOf(r.Message))
+		t.shadow.clients.Add(fabric.LoadOf(r.Message))
 	}
 	if err == nil && t.isPath {
 		t.e.fabric.Heard(t.sent.At, nil)
@@ -160,7 +160,7 @@ func (t *trial) conclude() {
 	}
 	s, borrowed := t.shadow, t.borrower != nil && t.source.Source == fromSA
 	if t.borrower == nil {
-		s.spared.Add(loadOf(t.fresh.Message))
+		s.spared.Add(fabric.LoadOf(t.fresh.Message))
 	}
 	if t.fresh.Cut {
 		return
@@ -197,7 +197,7 @@ func (t *trial) provenance(outcome Outcome) Entry {
 func (t *trial) entry() Entry {
 	out := t.source
 	out.Attr, out.Method, out.Mask = t.req.Attr(), t.req.Method(), t.req.Mask()
-	out.Status, out.Records = t.ours.Status(), int(loadOf(t.ours).Records)
+	out.Status, out.Records = t.ours.Status(), int(fabric.LoadOf(t.ours).Records)
 	if key := new(cache.Key); key.Set(t.req) == "" {
 		out.Query = new(key.Path())
 		if answer, _ := cache.NewAnswer(key, t.ours); !answer.Negative() {
@@ -205,15 +205,4 @@ func (t *trial) entry() Entry {
 		}
 	}
 	return out
-}
-
-// loadOf returns the SA's work for one query with the given response, which may be nil.
-func loadOf(resp mad.Message) fabric.Load {
-	load := fabric.Load{Queries: 1}
-	if resp != nil {
-		for range resp.Records() {
-			load.Records++
-		}
-	}
-	return load
 }

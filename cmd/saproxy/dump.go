@@ -46,7 +46,7 @@ gzipped or not; "-" is the standard input.`,
 	f.json = jsonFlag(cmd)
 	flags := cmd.Flags()
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "add a line for each record, with all its fields")
-	flags.BoolVar(&f.summary, "summary", false, "print who asked what, how it went, and the hit rate that a proxy would have had")
+	flags.BoolVar(&f.summary, "summary", false, "print who asked what, how it went, what a proxy would have saved, and a verdict")
 	flags.StringVar(&f.report, "report", "", "write the summary, with plots, to this HTML `FILE`")
 	flags.StringVar(&f.config, "config", "", "predict the hit rate with this configuration `FILE`, not the defaults")
 	flags.IntVar(&f.top, "top", 10, "lines in each ranking of the summary")
@@ -87,6 +87,8 @@ func (f *dumpFlags) run(cmd *cobra.Command, path string) error {
 		t.BeforeRead = pipeline.Push
 	}
 	if summarize {
+		host, _ := os.Hostname()
+		cfg.Engine.Policy = cfg.Rules.OnHost(host)
 		s := inspect.NewSummarizer(cfg.Engine, f.top, names)
 		end, _ := pipeline.Run(t.Reader, &f.filter, s)
 		return f.summarize(cmd, t, s, end)

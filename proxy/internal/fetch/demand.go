@@ -15,8 +15,8 @@ const (
 	maxSeen    = 0xc000 // as many as there are LIDs
 )
 
-// Demand counts the distinct misses of the most recent shapes.
-type Demand struct {
+// demand counts the distinct misses of the most recent shapes.
+type demand struct {
 	tallies *simplelru.LRU[cache.Shape, *tally]
 }
 
@@ -30,15 +30,15 @@ type tally struct {
 	found int
 }
 
-// NewDemand returns a Demand that has seen no miss.
-func NewDemand() *Demand {
+// newDemand returns a demand that has seen no miss.
+func newDemand() *demand {
 	tallies, _ := simplelru.NewLRU[cache.Shape, *tally](maxTallies, nil)
-	return &Demand{tallies}
+	return &demand{tallies}
 }
 
 // Miss notes a miss of k, and returns how many other destinations have missed within the
 // window. It returns 0 if k's own has, which shows no more demand.
-func (d *Demand) Miss(shape *cache.Shape, k *cache.Key, now cache.Time, window time.Duration) int {
+func (d *demand) Miss(shape *cache.Shape, k *cache.Key, now cache.Time, window time.Duration) int {
 	t, ok := d.tallies.Get(*shape)
 	if !ok || now-t.since > window {
 		t = &tally{since: now, seen: map[mad.GUID]struct{}{}}
@@ -61,7 +61,7 @@ func destination(k *cache.Key) mad.GUID { return k.DGID().GUID() | mad.GUID(k.DL
 
 // Answered notes whether the SA had a path for a miss of k. Without one, a table would not
 // have answered it either.
-func (d *Demand) Answered(shape *cache.Shape, k *cache.Key, found bool) {
+func (d *demand) Answered(shape *cache.Shape, k *cache.Key, found bool) {
 	t, ok := d.tallies.Peek(*shape)
 	if !ok {
 		return
@@ -74,7 +74,7 @@ func (d *Demand) Answered(shape *cache.Shape, k *cache.Key, found bool) {
 }
 
 // Found returns for how many of a shape's misses the SA had a path.
-func (d *Demand) Found(shape *cache.Shape) int {
+func (d *demand) Found(shape *cache.Shape) int {
 	if t, ok := d.tallies.Peek(*shape); ok {
 		return t.found
 	}
@@ -82,7 +82,7 @@ func (d *Demand) Found(shape *cache.Shape) int {
 }
 
 // Samples returns the first of a shape's misses.
-func (d *Demand) Samples(shape *cache.Shape) []cache.Key {
+func (d *demand) Samples(shape *cache.Shape) []cache.Key {
 	if t, ok := d.tallies.Peek(*shape); ok {
 		return t.samples
 	}
@@ -90,7 +90,7 @@ func (d *Demand) Samples(shape *cache.Shape) []cache.Key {
 }
 
 // Forget forgets a shape's misses.
-func (d *Demand) Forget(shape *cache.Shape) { d.tallies.Remove(*shape) }
+func (d *demand) Forget(shape *cache.Shape) { d.tallies.Remove(*shape) }
 
 // Reset forgets all misses.
-func (d *Demand) Reset() { d.tallies.Purge() }
+func (d *demand) Reset() { d.tallies.Purge() }

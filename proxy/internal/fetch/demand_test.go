@@ -19,7 +19,7 @@ func keyTo(lid mad.LID, mask mad.Mask, pkey mad.PKey) (*cache.Key, *cache.Shape)
 }
 
 func TestDemandCountsDistinctRecentDestinationsThatHavePaths(t *testing.T) {
-	d := NewDemand()
+	d := newDemand()
 	for i, step := range []struct {
 		to     mad.LID
 		at     time.Duration

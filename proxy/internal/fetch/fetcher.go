@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
-	"github.com/saproxy/saproxy/proxy/internal/cache"
 	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
 	"github.com/saproxy/saproxy/proxy/internal/store"
@@ -20,8 +19,6 @@ const (
 	// worthWaiting is how long after a table was wanted misses still wait for it. After that it
 	// may as well have been aborted, of which a real port tells nothing.
 	worthWaiting = 250 * time.Millisecond
-	// coveredDiscount divides a table's price while it outlives jobs.
-	coveredDiscount = 4
 )
 
 // ErrDropped means that a table was given up on its way, as what it would show had changed.
@@ -29,44 +26,33 @@ var ErrDropped = errors.New("the cache was flushed meanwhile")
 
 // Fetcher fetches the tables of one store.
 type Fetcher struct {
+	*Chooser
+
 	loop      *loop.Loop
 	sa        loop.SA
-	store     *store.Store
 	fabric    *fabric.Monitor
 	log       *loop.Log
 	installed func() // runs after the step in which a table of paths has come
 
-	jobs       map[store.TableID]*job
-	demand     *Demand
-	backoffs   backoffs
-	partitions partitions
+	jobs map[store.TableID]*job
 }
 
 // New returns a fetcher that wants no table yet.
 func New(sa loop.SA, s *store.Store, m *fabric.Monitor, log *loop.Log, installed func()) *Fetcher {
 	return &Fetcher{
-		loop: sa.Loop, sa: sa, store: s, fabric: m, log: log, installed: installed,
-		jobs: map[store.TableID]*job{}, demand: NewDemand(), backoffs: newBackoffs(), partitions: partitions{},
+		loop: sa.Loop, sa: sa, fabric: m, log: log, installed: installed,
+		jobs: map[store.TableID]*job{}, Chooser: NewChooser(s, &m.Budget),
 	}
-}
-
-// shapeOf returns the shape of a Get for a path from the local port. No other is worth a
-// table, whose rows heed only the notices about their destinations.
-func (f *Fetcher) shapeOf(key *cache.Key) (cache.Shape, bool) {
-	shape, ok := key.Shape()
-	p, mask, local := key.Path(), key.Mask(), &f.fabric.View().Port
-	return shape, ok && (!mask.Has(mad.PathSGID) || p.SGID.GUID() == local.GID.GUID()) &&
-		(!mask.Has(mad.PathSLID) || local.Owns(p.SLID))
 }
 
 // Miss counts a miss towards its shape's table, and starts to fetch that once it is worth
 // it. If a table that may answer the miss is about to come, it returns the gate to wait at.
 func (f *Fetcher) Miss(q *store.Question) *loop.Gate {
-	shape, ok := f.shapeOf(&q.Key)
+	id, ok := f.TableOf(&q.Key)
 	if !ok {
 		return nil
 	}
-	id, now := store.TableID{Attr: mad.AttrPathRecord, Shape: shape}, f.loop.Now()
+	now := f.loop.Now()
 	if t := f.store.Table(id); t != nil && now-t.Stamp.At < f.store.TableTTL(t, q.TTL) {
 		if _, known := t.Paths.Find(&q.Key); !known {
 			return nil // another table would hardly know it either
@@ -78,47 +64,14 @@ func (f *Fetcher) Miss(q *store.Question) *loop.Gate {
 	if f.fabric.Silent() {
 		return nil
 	}
-	misses := f.demand.Miss(&shape, &q.Key, now, min(f.store.TTL(q.TTL), f.store.TTLs().Long))
-	if now < f.backoffs.until(id) || !f.worthIt(id, misses) || f.fetches() >= maxFetches {
+	misses, wanted := f.Count(id, q, now)
+	if !wanted || f.fetches() >= maxFetches {
 		return nil
 	}
 	j := f.job(Spec{id, q.Asked, q.Client})
 	j.wanted = now
 	j.measureThen(func() bool { return f.worthIt(id, misses) })
 	return j.gateFor(now)
-}
-
-// Answered tells whether the SA had a path for a miss.
-func (f *Fetcher) Answered(key *cache.Key, found bool) {
-	if shape, ok := f.shapeOf(key); ok {
-		f.demand.Answered(&shape, key, found)
-	}
-}
-
-// Price returns after how many misses a table is fetched unasked.
-func (f *Fetcher) Price() int {
-	price := f.fabric.Budget.TablePrice()
-	if f.fabric.View().Guard == store.FullCover {
-		return max(maxSamples, price/coveredDiscount)
-	}
-	return price
-}
-
-// worthIt reports whether so many misses have cost the SA what the table would.
-func (f *Fetcher) worthIt(id store.TableID, misses int) bool {
-	return misses >= f.Price() && f.harmless(id)
-}
-
-// members returns how many ports a table is known to have, if it is of a partition.
-func (f *Fetcher) members(id store.TableID) (ports int, limited bool) {
-	pkey, limited := partitionOf(id, &f.fabric.View().Port)
-	return max(f.partitions[pkey], f.demand.Found(&id.Shape)), limited
-}
-
-// harmless reports whether a table leaves few errors in the SA's log; see partitions.
-func (f *Fetcher) harmless(id store.TableID) bool {
-	members, limited := f.members(id)
-	return !limited || isMost(members, f.fabric.Budget.Ports())
 }
 
 func (f *Fetcher) fetches() (n int) {
@@ -174,7 +127,7 @@ func (f *Fetcher) RescheduleSweeps() {
 func (f *Fetcher) Follow(c store.Change, effect store.Effect) {
 	switch {
 	case effect.Everything:
-		f.demand.Reset()
+		f.Forget()
 		for _, j := range f.jobs {
 			f.remove(j)
 		}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"time"
 
 	"github.com/saproxy/saproxy/proxy/internal/cache"
 	"github.com/saproxy/saproxy/proxy/internal/fabric"
@@ -70,7 +69,7 @@ func (j *job) fetch() {
 	}
 	stamp := f.store.Stamp(now)
 	j.measuring, j.stamp = false, stamp
-	f.backoffs.started(spec.ID, now)
+	f.Asking(spec.ID, now)
 	options := sa.Options{Lane: loop.LaneTables, Timeout: f.fabric.Budget.TableTimeout(), Retries: 1}
 	f.sa.AskAndDigest(&j.query, spec.kind().request(), options, func(r sa.Reply, err error) func() {
 		var fresh *store.Table
@@ -121,20 +120,15 @@ func (j *job) checkAgainstGets(fresh *store.Table) error {
 	}
 	// The fabric may as well have changed, and the Gets be the wrong ones.
 	f.store.Apply(store.Change{Kind: store.Entries, Cause: store.CauseDifference}, f.loop.Now())
+	f.fabric.CountDifference()
 	f.fabric.Suspect(mismatch)
 	return fmt.Errorf("its paths differ from those that Gets return: %v", mismatch)
 }
 
 // adopt stores a table that has passed its checks, and has it swept.
 func (f *Fetcher) adopt(spec Spec, fresh *store.Table) {
-	f.store.Install(fresh)
-	f.backoffs.succeeded(spec.ID)
+	f.Install(fresh, fresh.Len())
 	if fresh.Paths != nil {
-		f.fabric.Budget.Listed(fresh.Len())
-		if pkey, limited := partitionOf(spec.ID, &f.fabric.View().Port); limited {
-			f.partitions[pkey] = max(1, fresh.Len())
-		}
-		f.demand.Forget(&spec.ID.Shape)
 		f.loop.Soon(f.installed)
 	}
 	j := f.job(spec)
@@ -203,9 +197,4 @@ func (j *job) sweep() {
 	default:
 		j.fetch()
 	}
-}
-
-// InUse reports whether a table with the given TTL is worth a sweep.
-func InUse(t *store.Table, ttl time.Duration, now loop.Time) bool {
-	return t.Hits > 0 && now-t.LastUse < ttl
 }

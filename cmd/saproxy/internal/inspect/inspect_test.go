@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"html/template"
 	"io"
 	"math"
 	"os"
@@ -164,6 +165,52 @@ func TestPredictionFollowsTheConfiguration(t *testing.T) {
 	}
 	_, _, s = inspect(storm(4, many...), proxy.DefaultConfig())
 	expect(t, s.Predicted, Prediction{4 * maxPredicted, 3 * maxPredicted, .75, true})
+}
+
+// rdmaCM returns a capture of 16 connections to one peer's ephemeral ports, after the given packets.
+func rdmaCM(first ...mad.Message) []byte {
+	var file bytes.Buffer
+	w := pcap.NewWriter(&file, pcap.PcapNG)
+	write := func(m mad.Message) { w.Add(&pcap.Record{Time: time.Unix(1000, 0), Port: "a", Message: m}) }
+	for _, m := range first {
+		write(m)
+	}
+	for i := range uint16(16) {
+		path := mad.PathRecord{SGID: mad.NewGID(mad.DefaultPrefix, 1), DGID: mad.NewGID(mad.DefaultPrefix, 2), DLID: 2, PKey: mad.DefaultPKey}
+		answer := path.Append(nil)
+		path.ServiceID = mad.TCPService(40000 + i)
+		req := mad.NewRequest(mad.Get, mad.AttrPathRecord, mad.MaskRDMACM, path.Append(nil))
+		req.SetTID(mad.TID(i + 1))
+		write(req)
+		write(req.AppendReply(nil, len(answer), answer))
+	}
+	w.Flush()
+	return file.Bytes()
+}
+
+func TestTheForecastSaysWhatDependsOnQoS(t *testing.T) {
+	ask := mad.NewRequest(mad.Get, mad.AttrClassPortInfo, 0, nil)
+	info := mad.ClassPortInfo{CapabilityMask2: mad.Capability2QoS}.Append(nil)
+	for capture, wants := range map[string][]string{
+		string(rdmaCM()): {
+			"hits of rdma_cm 16 93.8% 0.0% 93.8%", "SA time without saproxy 330µs 366µs 366µs", "does not show whether the SA has QoS on",
+			"Verdict: Every query was answered in time", "93% with QoS off, none with QoS on, and 93% under a master", "with a master.",
+		},
+		string(rdmaCM(ask, ask.AppendReply(nil, len(info), info))): {"hits of mad 1 0.0% 0.0% 0.0%", "The SA has QoS on.", "saved none alone, and 88% under a master"},
+		string(rdmaCM(ask)): {"1 went unanswered"},
+		string(bytes.ReplaceAll(rdmaCM(), []byte{0x78, 0x0f}, []byte{0x34, 0x0c})): {"hits of ipoib 16 0.0% 0.0% 0.0%", "It would hardly help"},
+	} {
+		_, _, s := inspect([]byte(capture), proxy.DefaultConfig())
+		text := strings.Join(strings.Fields(string(s.Text("x"))), " ")
+		for _, want := range wants {
+			if !strings.Contains(text, want) {
+				t.Errorf("no %q in\n%s", want, s.Text("x"))
+			}
+		}
+		if page, _ := s.Report("", "", nil); !bytes.Contains(page, []byte(template.HTMLEscapeString(s.Verdict))) {
+			t.Errorf("the report lacks the verdict %q", s.Verdict)
+		}
+	}
 }
 
 func TestIPoIBIsKnownByItsMaskOnTheWire(t *testing.T) {

@@ -19,15 +19,6 @@ type Prediction struct {
 	Sampled bool `json:"sampled,omitempty"`
 }
 
-// Basis says what the rate was taken over.
-func (p Prediction) Basis() string {
-	basis := count(p.Hits) + " of " + count(p.Queries) + " queries"
-	if p.Sampled {
-		basis += " from the first " + count(maxPredicted) + " requesters"
-	}
-	return basis
-}
-
 // predictor gives each requesting port a cache of its own, as if saproxy ran on all.
 type predictor struct {
 	*proxy.Predictor

@@ -21,8 +21,10 @@ func (s *Summary) Report(file, config string, warnings []string) ([]byte, error)
 		Name, Config, Extent string
 		Warnings             []string
 		Sections             []section
+		Table                [][]string
+		Notes                []string
 		Charts               []chart
-	}{Summary: s, Name: file, Config: config, Extent: s.extent(), Warnings: warnings, Sections: s.sections()}
+	}{Summary: s, Name: file, Config: config, Extent: s.extent(), Warnings: warnings, Sections: s.sections(), Table: s.forecastTable(), Notes: s.forecastNotes()}
 	if !s.Start.IsZero() {
 		data.Charts = s.series.charts()
 	}

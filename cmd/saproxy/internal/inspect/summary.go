@@ -18,8 +18,11 @@ type Summary struct {
 	Clients  Traffic `json:"clients"`
 	Upstream Traffic `json:"upstream"`
 	Notices  uint64  `json:"notices"`
-	// Predicted is what a proxy with the given configuration would have answered by itself.
-	Predicted Prediction `json:"predicted"`
+	// Predicted is what a proxy with the given configuration would have answered by itself,
+	// in one case of Forecast: without a master, and with QoS off unless the capture shows it on.
+	Predicted Prediction     `json:"predicted"`
+	Forecast  proxy.Forecast `json:"forecast"`
+	Verdict   string         `json:"verdict"` // for people; its wording may change
 
 	series *series
 }
@@ -107,7 +110,8 @@ func (s *Summarizer) Summary(file pcap.Stats) *Summary {
 	sum.File, sum.series = file, &s.series
 	sum.Start, sum.End = sum.Start.UTC(), sum.End.UTC()
 	sum.Clients, sum.Upstream = s.sides[clientSide].traffic(s.top, s.names), s.sides[saSide].traffic(s.top, s.names)
-	sum.Predicted = s.predictor.prediction()
+	sum.Predicted, sum.Forecast = s.predictor.prediction(), s.predictor.Forecast()
+	sum.Verdict = sum.verdict()
 	return &sum
 }
 

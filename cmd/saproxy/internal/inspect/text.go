@@ -78,9 +78,14 @@ func (s *Summary) Text(config string) []byte {
 			fmt.Fprintf(&b, "  First unanswered\n    %s\n", strings.Join(sec.FirstUnanswered, "\n    "))
 		}
 	}
-	if p := s.Predicted; p.Queries > 0 {
-		fmt.Fprintf(&b, "\nPredicted hit rate with %s: %s (%s)\n", config, percent(p.Hits, p.Queries), p.Basis())
+	if s.Predicted.Queries > 0 {
+		fmt.Fprintf(&b, "\nPredicted hit rate and SA time with %s\n", config)
+		for _, row := range s.forecastTable() {
+			fmt.Fprintf(&b, "  %-23s %11s %9s %9s %15s\n", row[0], row[1], row[2], row[3], row[4])
+		}
+		fmt.Fprintf(&b, "  %s\n", strings.Join(s.forecastNotes(), "\n  "))
 	}
+	fmt.Fprintf(&b, "\nVerdict: %s\n", strings.ReplaceAll(s.Verdict, ". ", ".\n  "))
 	return b.Bytes()
 }
 
