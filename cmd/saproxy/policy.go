@@ -95,10 +95,7 @@ Exit status: 0 fine or only warnings, 1 the file loads but a rule can never matc
 		}
 		report.Rules, report.Digest = len(cfg.RuleLines), config.ShortDigest(cfg.Digest())
 		report.Warnings = append(report.Warnings, cfg.Warnings()...)
-		for _, u := range cfg.Rules.Unreachable() {
-			message := fmt.Sprintf("%q can never match: %s", u.Rule, u.Reason)
-			report.Unreachable = append(report.Unreachable, config.Problem{Line: cfg.RuleLines[u.Index], Message: message})
-		}
+		report.Unreachable = append(report.Unreachable, cfg.Unreachable()...)
 		if *asJSON {
 			err = printJSON(out, report)
 		} else {

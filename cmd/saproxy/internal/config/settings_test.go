@@ -73,13 +73,17 @@ func TestDigestFollowsTheMeaning(t *testing.T) {
 func TestWarnings(t *testing.T) {
 	const lustre = "\n[[rule]]\nname = 'lustre'\nmatch.tcp_port = 988\nsl = 1"
 	for text, want := range map[string]string{
-		"match.pkey = [1,\n8010]":                  "3 rule.match.pkey: 8010 is decimal, and means 0x1f4a: did you mean 0x8010?",
-		"match.port = 988":                         "did you mean tcp_port = 988?",
-		"match.service_id = 988":                   `did you mean tcp_port = "988"?`,
-		"match.host = 'gpu[01-16]'":                "[...] stands for one character",
-		"match.host = 'gpu01,gpu02'":               "write a list",
-		"action = 'deny'":                          `1 "rule 1" has no match`,
-		"match.pkey = 0x8001\nttl = '1h'" + lustre: `4 "lustre" does not set the SL of all that it matches: "rule 1" at line 1`,
+		"match.pkey = [1,\n8010]":                          "3 rule.match.pkey: 8010 is decimal, and means 0x1f4a: did you mean 0x8010?",
+		"match.port = 988":                                 "did you mean tcp_port = 988?",
+		"match.service_id = 988":                           `did you mean tcp_port = "988"?`,
+		"match.host = 'gpu01'\naction = 'deny'":            "every path lookup of rdma_cm",
+		"match.client = ['srp', 'ipoib']\naction = 'deny'": "every path lookup of ipoib",
+		"match.client = 'mad'\naction = 'deny'":            "",
+		"match.method = 'GetTable'\naction = 'deny'":       "",
+		"match.host = 'gpu[01-16]'":                        "[...] stands for one character",
+		"match.host = 'gpu01,gpu02'":                       "write a list",
+		"action = 'deny'":                                  `1 "rule 1" has no match`,
+		"match.pkey = 0x8001\nttl = '1h'" + lustre:         `4 "lustre" does not set the SL of all that it matches: "rule 1" at line 1`,
 
 		"match.pkey = [9, 0x8010, 65535]":                   "",
 		"match.host = ['gpu0[1-9]', 'gpu1*']":               "",

@@ -19,6 +19,9 @@ func (s RuleSet) Warnings() []Problem {
 		if r.Action == policy.Deny && reflect.ValueOf(r.Match).IsZero() {
 			message := fmt.Sprintf("%q has no match, so it denies every query that no earlier rule takes", s.name(i))
 			found = append(found, Problem{s.RuleLines[i], message})
+		} else if client, all := takesAllLookups(r.Match); r.Action == policy.Deny && all {
+			message := fmt.Sprintf("%q denies every path lookup of %v that no earlier rule takes, so its connections fail", s.name(i), client)
+			found = append(found, Problem{s.RuleLines[i], message})
 		}
 	}
 	for later, earlier := range s.Rules.Preempted() {
@@ -27,6 +30,31 @@ func (s RuleSet) Warnings() []Problem {
 		found = append(found, Problem{s.RuleLines[later], message})
 	}
 	return byLine(found)
+}
+
+// takesAllLookups reports whether m, on some host and port, takes every path lookup of rdma_cm or IPoIB.
+func takesAllLookups(m policy.Match) (policy.Client, bool) {
+	paths, clients := allows(m.Attrs, mad.AttrPathRecord) && allows(m.Methods, mad.Get), m.Clients
+	m.Hosts, m.Ports, m.Clients, m.Attrs, m.Methods = nil, nil, nil, nil, nil
+	for _, client := range []policy.Client{policy.RDMACM, policy.IPoIB} {
+		if paths && allows(clients, client) && reflect.ValueOf(m).IsZero() {
+			return client, true
+		}
+	}
+	return 0, false
+}
+
+// allows reports whether a value meets a condition, which an empty list is not.
+func allows[T comparable](condition []T, value T) bool {
+	return len(condition) == 0 || slices.Contains(condition, value)
+}
+
+// Unreachable returns the rules that can never match.
+func (s RuleSet) Unreachable() (found []Problem) {
+	for _, u := range s.Rules.Unreachable() {
+		found = append(found, Problem{s.RuleLines[u.Index], fmt.Sprintf("%q can never match: %s", u.Rule, u.Reason)})
+	}
+	return found
 }
 
 // SettingSL returns the names of the rules that set an SL, which they do only while the SA has QoS on.

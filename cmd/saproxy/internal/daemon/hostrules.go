@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"slices"
 	"sync/atomic"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
@@ -18,7 +17,7 @@ func (d *daemon) readHostName() {
 
 // policyOf returns the rules as they apply on this host.
 func (d *daemon) policyOf(set config.RuleSet) policy.Policy {
-	if !slices.ContainsFunc(set.RuleList, func(r policy.Rule) bool { return len(r.Match.Hosts) > 0 }) {
+	if !set.HasHosts() {
 		return set.Rules
 	}
 	return &hostRules{all: set.Rules, hostName: &d.hostName}
