@@ -263,9 +263,10 @@ func (m *misses) handleReply(f *flight, r sa.Reply) {
 	if v.Sound {
 		m.learn(f, &v)
 	}
-	busy := fabric.TooBusy(r.Message.Status())
+	// A host whose SM has ended refuses as unsupported what its SA used to answer.
+	away := fabric.TooBusy(r.Message.Status()) || r.Message.Status() == mad.StatusUnsupportedAttr
 	for i, q := range f.waiters {
-		if busy && m.serveStale(q) {
+		if away && m.serveStale(q) {
 			continue
 		}
 		turn := uint32(i)

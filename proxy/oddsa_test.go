@@ -118,9 +118,9 @@ func TestAnErrorFromTheSAReachesTheClientAndEmptiesNothing(t *testing.T) {
 	}
 }
 
-func TestABusySAIsASlowOne(t *testing.T) {
+func TestAnExpiredPathIsServedWhileTheSAIsBusyOrItsHostRefuses(t *testing.T) {
 	shortTTL := func(c *Config) { c.Cache.TTL = 2 * time.Second }
-	for _, status := range []mad.Status{mad.StatusBusy, mad.StatusNoResources} {
+	for _, status := range []mad.Status{mad.StatusBusy, mad.StatusNoResources, mad.StatusUnsupportedAttr} {
 		onFabric(t, setup{awake: true, engine: shortTTL}, func(t *testing.T, n *node) {
 			req := n.path(cmMask, 1)
 			want := essence(n.check(req))

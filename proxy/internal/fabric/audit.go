@@ -1,7 +1,6 @@
 package fabric
 
 import (
-	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
 	"github.com/saproxy/saproxy/proxy/internal/subs"
 	"github.com/saproxy/saproxy/proxy/port"
@@ -71,7 +70,7 @@ func (a *auditor) audit() {
 		case finding == subs.Missing:
 			a.lost()
 			a.justMade = true
-		case isPassing(status) && a.putOff < maxPutOffAudits:
+		case TooBusy(status) && a.putOff < maxPutOffAudits:
 			a.putOff++
 		default:
 			a.failed("refuses queries for them with status "+status.String(), sent)
@@ -87,11 +86,6 @@ func (a *auditor) resubscribed() {
 	if a.justMade {
 		a.audit()
 	}
-}
-
-// isPassing reports whether a status only says that the SA is too busy.
-func isPassing(status mad.Status) bool {
-	return status&mad.StatusBusy != 0 || status == mad.StatusNoResources
 }
 
 // failed handles an audit, sent at the given time, that showed nothing.
@@ -116,7 +110,7 @@ func (a *auditor) renew(why string) {
 				return
 			}
 			a.heard(sent, nil)
-			if !isPassing(r.Message.Status()) {
+			if !TooBusy(r.Message.Status()) {
 				a.setBlind(why)
 			}
 		})
