@@ -23,15 +23,15 @@ guest-1 guest-2: guest-%:
 	RIG_SHARD=$*/2 testdata/rig/run
 
 # What a newer kernel could break, on Debian's newest. The outages compare times, so their guest counts instructions.
-OUTAGE ?= 10s
 test-new-kernel:
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync new-guest-1 new-guest-2
 
+NEW_RIG = RIG_KERNEL=backports RIG_ICOUNT=1 testdata/rig/run -outage 20s
 new-guest-1:
-	RIG_KERNEL=backports RIG_ICOUNT=1 testdata/rig/run -test.run Outages -outage $(OUTAGE)
+	$(NEW_RIG) -test.run 'Outages/(moves|restarts)'
 
 new-guest-2:
-	RIG_KERNEL=backports RIG_ICOUNT=1 testdata/rig/run -test.run 'SlowSA|Twins|HostCapture|UMAD'
+	$(NEW_RIG) -test.run 'Outages/thaws|SlowSA|Twins|HostCapture|UMAD'
 
 # go test fuzzes one target at a time.
 fuzz:

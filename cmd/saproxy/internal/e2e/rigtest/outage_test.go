@@ -43,6 +43,11 @@ func TestOutages(t *testing.T) {
 		t.Skip("needs -outage, as in make test-new-kernel")
 	}
 	for _, e := range outageEnds {
+		t.Run(e.name+"/alone", func(t *testing.T) {
+			s := newOutageSubnet(t)
+			startProxy(t, "").wake(t)
+			compareRecovery(t, s, e.end, nil)
+		})
 		t.Run(e.name+"/steered", func(t *testing.T) {
 			s := newOutageSubnet(t)
 			startProxy(t, "", "--steer").wake(t)
