@@ -113,7 +113,7 @@ func TestAMasterStandsInForTheSubscriptionAndTheHeartbeat(t *testing.T) {
 		}
 		f.step(func() { f.SetMaster(func() { renewals++ }) }, 0, store.NoGuard)
 		f.step(wantUse(false, 1), 0, store.NoGuard)
-		f.step(vouch(voucher.Voucher{Restarted: true}), 0, store.FullCover, store.Doubted, store.Everything)
+		f.step(vouch(voucher.Voucher{Restarted: true}), 0, store.FullCover, store.Everything, store.Everything)
 		f.step(func() { f.Wake(true) }, voucher.RenewAfter-1, store.FullCover)
 		f.step(wantUse(true, 1), 1, store.FullCover)
 		f.step(wantUse(true, 2), voucher.Life-voucher.RenewAfter, store.FullCover)

@@ -35,7 +35,7 @@ const (
 
 	Lapsed     // changes were told up to Since and may be missed from then on, so nothing is fresh past Until
 	Subscribed // the node's own subscription begins: what was fetched since the lapse goes, and the rest is fresh until Until at most
-	Resumed    // the changes since the lapse have been told
+	Resumed    // the changes since the lapse have been told; what was fetched meanwhile keeps its TTL
 	Doubted    // changes may have been missed, so all expires by Until
 )
 

@@ -273,6 +273,24 @@ func TestLeasesFollowTheMaster(t *testing.T) {
 		f.setGuard(FullCover)
 		f.wantExpiry(6*time.Hour+1, 6*time.Hour+1)
 	})
+	t.Run("fetched while it was away", func(t *testing.T) {
+		f := newFixture(t, Notices)
+		f.fill(1)
+		f.Apply(Change{Kind: Resumed}, time.Minute)
+		f.setGuard(FullCover)
+		f.wantExpiry(10*time.Minute+1, 8*time.Minute+1)
+	})
+	t.Run("a short grace", func(t *testing.T) {
+		f := lapsed()
+		f.Apply(Change{Kind: Subscribed, Until: lastVoucher + 10*time.Second}, lastVoucher+2*time.Second)
+		f.wantExpiry(lastVoucher+10*time.Second, lastVoucher+10*time.Second)
+	})
+	t.Run("restarted after long", func(t *testing.T) {
+		f := lapsed()
+		f.Apply(Change{Kind: Doubted, Until: lastVoucher + 15*time.Minute}, lastVoucher+5*time.Minute)
+		f.setGuard(FullCover)
+		f.wantExpiry(lastVoucher+10*time.Minute, lastVoucher+10*time.Minute)
+	})
 	for name, guard := range map[string]Guard{"restarted": FullCover, "restarted with less coverage": Notices} {
 		t.Run(name, func(t *testing.T) {
 			f := lapsed()

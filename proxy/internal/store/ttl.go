@@ -126,6 +126,9 @@ func (s *Store) changeLeases(c *Change, now Time) {
 			l.Grace = min(l.Grace, c.Until)
 			return l.Lapsed
 		case Resumed:
+			if !l.Lapsed { // fetched alone, perhaps during a change that was undone before the master looked
+				l.Until = expires
+			}
 			l.Lapsed = false
 		case Doubted:
 			if l.Lapsed {

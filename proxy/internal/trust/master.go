@@ -183,7 +183,7 @@ func (t *Trust) Vouch(v *voucher.Voucher, asked Time, at Moment) (o Outcome) {
 // follows reports whether v names all that has changed since the last voucher. A master that
 // has started since can tell that only if it found the fabric as the former master left it.
 func follows(v, last *voucher.Voucher) bool {
-	sameFabric := last.Reading == v.FirstReading
+	sameFabric := last.Reading != mad.Digest{} && last.Reading == v.FirstReading
 	return !v.Everything && v.SM == last.SM && (!v.Restarted || sameFabric)
 }
 

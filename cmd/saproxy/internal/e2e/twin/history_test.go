@@ -18,6 +18,7 @@ import (
 type history struct {
 	fabric  sim.Config
 	sa      sim.Faults // what the SA is like throughout
+	masters bool       // it has upsets of masters, which only the third twin feels
 	sparse  bool       // one peer has a high LID
 	steps   []step     // by time
 	queries []query
@@ -47,13 +48,19 @@ func aliasGUID(i int) mad.GUID { return 0xa11a5000 + mad.GUID(i) }
 
 func oneOf[T any](r *rand.Rand, values ...T) T { return values[r.IntN(len(values))] }
 
-func newHistory(seed uint64) *history {
+func newHistory(seed uint64, masters bool) *history {
 	r := rand.New(rand.NewPCG(seed, 0))
 	h := &history{rand: r, fabric: sim.DefaultConfig(), sparse: r.IntN(4) == 0}
 	h.fabric.Seed, h.fabric.Nodes, h.fabric.LMC = seed, oneOf(r, 12, 32, 32, 160, 500), oneOf[uint8](r, 0, 0, 0, 1)
+	if h.masters = masters; masters { // a master's surveys of a large fabric would take the test's time
+		h.fabric.Nodes, h.fabric.Switches = min(h.fabric.Nodes, 32), true
+	}
 	h.focus = oneOf(r, 4, 11, min(150, h.fabric.Nodes-1))
 	h.sa = oneOf(r, sim.Faults{}, sim.Faults{}, sim.Faults{}, sim.Faults{Trust: sim.TrustOrDrop}, sim.Faults{Trust: sim.TrustOrRefuse},
 		sim.Faults{HideSubscriptions: true}, sim.Faults{RandomSL: true}, sim.Faults{Redirect: true})
+	if masters && r.IntN(2) == 0 { // only with a plain SA is the coverage full
+		h.sa = sim.Faults{}
+	}
 
 	f := h.build()
 	defer f.Close()
@@ -61,7 +68,7 @@ func newHistory(seed uint64) *history {
 		h.lids, h.gids = append(h.lids, f.LID(node)), append(h.gids, f.GID(node))
 	}
 	if r.IntN(3) == 0 {
-		h.add("QoS is on", func(w *world) { w.setQoS(true, 2) })
+		h.addChange(sweepBound, "QoS is on", func(w *world) { w.setQoS(true, 2) })
 	}
 	for range 6 {
 		h.round()
@@ -88,12 +95,23 @@ func (h *history) build() *sim.Fabric {
 
 func (h *history) add(text string, do func(*world)) { h.steps = append(h.steps, step{h.now, text, do}) }
 
+// addChange adds a change of the fabric, which a master with full coverage tells of within the bound.
+func (h *history) addChange(bound time.Duration, text string, do func(*world)) {
+	h.add(text, func(w *world) {
+		w.note(event{kind: changed, bound: bound})
+		do(w)
+	})
+}
+
 // pause keeps steps off each other's instants, and off those of sweeps and retries.
 func (h *history) pause(choices ...time.Duration) {
 	h.now += oneOf(h.rand, choices...) + time.Duration(1000+h.rand.IntN(1000))*time.Microsecond
 }
 
 func (h *history) round() {
+	if h.masters && h.rand.IntN(3) > 0 {
+		h.upsetMasters()
+	}
 	h.trouble()
 	if h.rand.IntN(4) == 0 {
 		h.changeSM()
@@ -137,13 +155,13 @@ func (h *history) trouble() {
 func (h *history) changeSM() {
 	switch h.rand.IntN(4) {
 	case 0:
-		h.add("the standby SM takes over", (*world).failover)
+		h.addChange(sweepBound, "the standby SM takes over", (*world).failover)
 	case 1:
-		h.add("the SM restarts", func(w *world) { w.restart(false, false) })
+		h.addChange(sweepBound, "the SM restarts", func(w *world) { w.restart(false, false) })
 	case 2:
-		h.add("the SM restarts, and reassigns LIDs", func(w *world) { w.restart(false, true) })
+		h.addChange(sweepBound, "the SM restarts, and reassigns LIDs", func(w *world) { w.restart(false, true) })
 	default:
-		h.add("the SM restarts with its subscriptions, and reassigns LIDs", func(w *world) { w.restart(true, true) })
+		h.addChange(sweepBound, "the SM restarts with its subscriptions, and reassigns LIDs", func(w *world) { w.restart(true, true) })
 	}
 	h.pause(h.fabric.Sweep)
 }
@@ -155,21 +173,21 @@ func (h *history) change() {
 	pkeys := oneOf(r, []mad.PKey{mad.DefaultPKey}, []mad.PKey{mad.DefaultPKey, smallPartition})
 	switch r.IntN(12) {
 	default:
-		h.add(fmt.Sprintf("node %d leaves or returns (new LID: %v)", node, flag), func(w *world) { w.toggle(node, flag) })
+		h.addChange(noticeBound, fmt.Sprintf("node %d leaves or returns (new LID: %v)", node, flag), func(w *world) { w.toggle(node, flag) })
 	case 0:
-		h.add(fmt.Sprintf("a link flaps, and node %d gets %+v", node, link), func(w *world) { w.FlapLink(link, node) })
+		h.addChange(sweepBound, fmt.Sprintf("a link flaps, and node %d gets %+v", node, link), func(w *world) { w.FlapLink(link, node) })
 	case 1:
-		h.add(fmt.Sprintf("node %d silently gets %+v", node, link), func(w *world) { w.SetLink(link, node) })
+		h.addChange(surveyBound, fmt.Sprintf("node %d silently gets %+v", node, link), func(w *world) { w.SetLink(link, node) })
 	case 2:
-		h.add(fmt.Sprintf("node %d gets P_Keys %v", node, pkeys), func(w *world) { w.SetPKeys(node, pkeys...) })
+		h.addChange(sweepBound, fmt.Sprintf("node %d gets P_Keys %v", node, pkeys), func(w *world) { w.SetPKeys(node, pkeys...) })
 	case 3:
-		h.add(fmt.Sprintf("node 0 gets P_Keys %v", pkeys), func(w *world) { w.setOwnPKeys(pkeys) })
+		h.addChange(sweepBound, fmt.Sprintf("node 0 gets P_Keys %v", pkeys), func(w *world) { w.setOwnPKeys(pkeys) })
 	case 4:
-		h.add(fmt.Sprintf("QoS: %v, with SL %d", flag, sl), func(w *world) { w.setQoS(flag, sl) })
+		h.addChange(sweepBound, fmt.Sprintf("QoS: %v, with SL %d", flag, sl), func(w *world) { w.setQoS(flag, sl) })
 	case 5:
-		h.add(fmt.Sprintf("alias %d moves to node %d", alias, node), func(w *world) { w.SetAlias(node, 1+alias, aliasGUID(alias)) })
+		h.addChange(surveyBound, fmt.Sprintf("alias %d moves to node %d", alias, node), func(w *world) { w.SetAlias(node, 1+alias, aliasGUID(alias)) })
 	case 6:
-		h.add(fmt.Sprintf("a client deletes alias %d of node %d", alias, 1+alias), func(w *world) { w.deleteAlias(1+alias, alias) })
+		h.addChange(surveyBound, fmt.Sprintf("a client deletes alias %d of node %d", alias, 1+alias), func(w *world) { w.deleteAlias(1+alias, alias) })
 	case 7:
 		for node := 1; node <= min(h.focus, 100); node++ {
 			h.add(fmt.Sprintf("node %d sends trap 144", node), func(w *world) { w.NotifyPortChanged(node) })

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 )
 
@@ -47,14 +48,19 @@ const (
 	subscriptionsLost
 	qosOn
 	troubled
+	changed // the fabric, in any way
+	mastersUpset
+	mastersRecovered
 )
 
 type event struct {
 	kind        eventKind
 	at          time.Duration
 	port        mad.GID
-	redirect    bool // the SA redirects from now on
-	unreachable bool // the SA is silent, slow or failing from now on
+	bound       time.Duration // of a change, under a master with full coverage
+	any         bool          // the SA has some trouble from now on
+	redirect    bool          // the SA redirects from now on
+	unreachable bool          // the SA is silent, slow or failing from now on
 }
 
 func newTruth(w *world) *truth {
@@ -129,6 +135,11 @@ func (t *truth) check(q query, r result) error {
 			continue
 		}
 		oldest, why := t.oldest(q, r, a)
+		if t.world.masters != nil {
+			if bound, reason := t.boundUnderMaster(q, a); q.at-bound > oldest {
+				oldest, why = q.at-bound, reason
+			}
+		}
 		if a.until > oldest {
 			return nil
 		}
@@ -145,7 +156,7 @@ func (t *truth) lifetime(q query, r result) time.Duration {
 		return c.NegativeTTL
 	case q.req.Mask() == 0x340c && !q.client.calls:
 		return 0 // IPoIB
-	case q.req.Mask() == clientTable, sa.Trust != sim.TrustAll, sa.HideSubscriptions:
+	case q.req.Mask() == clientTable, t.world.masters == nil && (sa.Trust != sim.TrustAll || sa.HideSubscriptions):
 		ttl = c.UnsubscribedTTL
 	}
 	if !t.healthy(q.at-settling, q.at) {
@@ -157,6 +168,9 @@ func (t *truth) lifetime(q query, r result) time.Duration {
 // oldest returns the time after which a must have been true to be served for q.
 func (t *truth) oldest(q query, r result, a answer) (oldest time.Duration, why string) {
 	oldest, why = q.at-t.lifetime(q, r), "its TTL"
+	if t.world.masters != nil && !t.sawBegin(a) {
+		oldest = q.at - proxy.DefaultMasterTTL
+	}
 	asked, _ := mad.ParsePathRecord(q.req.Data())
 	sweep, beat := t.world.history.fabric.Sweep, settings.Notices.Heartbeat*5/4
 	for i, e := range t.events {

@@ -12,8 +12,9 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 0, "the seed of the first history")
-	histories = flag.Uint64("histories", 100, "how many histories the twins live through")
+	firstSeed    = flag.Uint64("seed", 0, "the seed of the first history")
+	histories    = flag.Uint64("histories", 100, "how many histories the twins live through")
+	ledHistories = flag.Uint64("master-histories", 12, "how many histories with masters all three live through")
 )
 
 var settings = proxy.DefaultConfig()
@@ -30,9 +31,9 @@ func TestNoClientIsWorseOffWithAProxy(t *testing.T) {
 	}
 	outcomes := map[proxy.Outcome]uint64{}
 	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
-		h := newHistory(seed)
-		direct, proxied := live(t, h, false), live(t, h, true)
-		if faults := compare(h, direct, proxied); len(faults) > 0 {
+		h := newHistory(seed, false)
+		unaided, proxied := live(t, h, direct), live(t, h, alone)
+		if faults := append(compare(h, unaided, proxied), compareCost(h, unaided, proxied)...); len(faults) > 0 {
 			t.Errorf("-seed %d -histories 1: %d faults\n%s", seed, len(faults), strings.Join(faults[:min(len(faults), 3)], "\n"))
 			if count == 1 {
 				t.Log(h)
@@ -50,6 +51,32 @@ func TestNoClientIsWorseOffWithAProxy(t *testing.T) {
 	}
 }
 
+// The SA's time is not compared here, as a master's own queries are for the whole fabric.
+func TestNoClientIsWorseOffUnderAMaster(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	count := *ledHistories
+	if testing.Short() {
+		count = min(count, 3)
+	}
+	var hitsAlone, hits, vouchers, failures uint64
+	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
+		h := newHistory(seed, true)
+		unaided, single, led := live(t, h, direct), live(t, h, alone), live(t, h, underMasters)
+		if faults := compare(h, unaided, led); len(faults) > 0 {
+			t.Errorf("-seed %d -master-histories 1: %d faults\n%s", seed, len(faults), strings.Join(faults[:min(len(faults), 3)], "\n"))
+			if count == 1 {
+				t.Log(h)
+			}
+		}
+		hitsAlone, hits = hitsAlone+single.status.Hits, hits+led.status.Hits
+		vouchers, failures = vouchers+led.status.Master.Vouchers, failures+led.status.Master.Failures
+	}
+	t.Logf("%d hits alone, and %d under masters, with %d vouchers and %d attempts that gave none", hitsAlone, hits, vouchers, failures)
+	if count >= 10 && (hits < hitsAlone*8/10 || vouchers < 100*count || failures < count) {
+		t.Error("the histories show too little of the masters, or those cost too many hits")
+	}
+}
+
 func compare(h *history, direct, proxied *world) (faults []string) {
 	for i, q := range h.queries {
 		d, p := direct.results[i], proxied.results[i]
@@ -63,6 +90,10 @@ func compare(h *history, direct, proxied *world) (faults []string) {
 			faults = append(faults, fmt.Sprintf("STALE %v: %v: %v", q, p, err))
 		}
 	}
+	return faults
+}
+
+func compareCost(h *history, direct, proxied *world) (faults []string) {
 	for i, d := range direct.rounds {
 		p := proxied.rounds[i]
 		if budget := background(h, p); p.Busy > 2*d.Busy+budget {

@@ -27,7 +27,8 @@ type world struct {
 	history *history
 	start   time.Time
 	clients *clients
-	truth   *truth // nil without a proxy
+	truth   *truth   // nil without a proxy
+	masters *masters // nil but for the third twin
 	asking  sync.WaitGroup
 	down    map[int]bool
 
@@ -46,8 +47,18 @@ type round struct {
 	sim.Stats
 }
 
+// twin says what stands between the clients and the SA.
+type twin int
+
+const (
+	direct twin = iota
+	alone
+	underMasters
+)
+
 // live runs a history on a fake clock.
-func live(t *testing.T, h *history, proxied bool) (w *world) {
+func live(t *testing.T, h *history, twin twin) (w *world) {
+	proxied := twin != direct
 	synctest.Test(t, func(t *testing.T) {
 		w = &world{
 			Fabric: h.build(), history: h, start: time.Now(), down: map[int]bool{},
@@ -62,6 +73,10 @@ func live(t *testing.T, h *history, proxied bool) (w *world) {
 			}
 			defer w.clients.engine.Close()
 			w.truth = newTruth(w)
+		}
+		if twin == underMasters {
+			w.masters = newMasters(t, w)
+			defer w.masters.stop()
 		}
 		w.SetFilter(w.fate)
 		for _, s := range h.steps {
@@ -115,7 +130,7 @@ func (w *world) setTrouble(t trouble) {
 	f.Trust, f.HideSubscriptions, f.RandomSL, f.Redirect = sa.Trust, sa.HideSubscriptions, sa.RandomSL, sa.Redirect || f.Redirect
 	w.SetFaults(f)
 	if was != t {
-		w.note(event{kind: troubled, redirect: t.Redirect, unreachable: t.lossy || t.Silent || t.Status != 0 || t.Latency > 0 || t.TableLatency > 0})
+		w.note(event{kind: troubled, any: t != trouble{}, redirect: t.Redirect, unreachable: t.lossy || t.Silent || t.Status != 0 || t.Latency > 0 || t.TableLatency > 0})
 	}
 }
 
@@ -125,6 +140,8 @@ func (w *world) fate(p sim.Packet) sim.Fate {
 	m := p.MAD
 	var lost bool
 	switch {
+	case w.masters.silences(p):
+		lost = true
 	case !w.trouble.lossy, p.SLID == p.DLID, m.Status() == mad.StatusRedirect:
 	case m.Attr() == mad.AttrPathRecord && m.Mask()&(mad.PathDGID|mad.PathDLID) != 0:
 		path, _ := mad.ParsePathRecord(m.Data())
@@ -133,7 +150,7 @@ func (w *world) fate(p sim.Packet) sim.Fate {
 	default:
 		lost = w.rand.IntN(3) == 0
 	}
-	if notice, _ := mad.ParseNotice(m.Data()); m.Method() == mad.Report {
+	if notice, _ := mad.ParseNotice(m.Data()); m.Method() == mad.Report && !w.masters.at(p.DLID) {
 		if gid, ok := notice.Subject(); ok && lost {
 			w.note(event{kind: reportLost, port: gid})
 		} else if ok {
@@ -179,8 +196,12 @@ func (w *world) setOwnPKeys(pkeys []mad.PKey) {
 }
 
 func (w *world) setQoS(on bool, sl mad.SL) {
-	w.SetQoS(on, sim.QoSRule{FirstID: ruledService, SL: sl})
-	if on && w.now() > 0 {
+	if rule := (sim.QoSRule{FirstID: ruledService, SL: sl}); w.masters != nil {
+		w.masters.setQoS(on, rule)
+	} else {
+		w.SetQoS(on, rule)
+	}
+	if on && (w.now() > 0 || w.masters != nil) {
 		w.note(event{kind: qosOn})
 	}
 }
