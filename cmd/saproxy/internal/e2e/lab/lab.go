@@ -35,7 +35,6 @@ type Lab struct {
 
 	t       T
 	shim    string // the library that puts a C program on the fabric
-	rmpp    string // the library that gives OpenSM whole tables, once it is built
 	ibsim   *Process
 	console io.Writer
 }

@@ -25,6 +25,8 @@ type SMConfig struct {
 	Options []string
 	// CutTables leaves OpenSM without RMPP, as it is under a plain ibsim: a table ends with its first MAD.
 	CutTables bool
+	// OddPorts shows OpenSM an MTU of 1,024 bytes on 12x ports, and no 2X or HDR rates on 8x ports.
+	OddPorts bool
 }
 
 // SM is a running OpenSM.
@@ -46,9 +48,7 @@ func (l *Lab) StartSM(cfg SMConfig) *SM {
 
 	cmd := l.command(dir, Program(l.t, "opensm"), "--config", l.configure(filepath.Base(dir), cfg))
 	cmd.Env = append(append(cmd.Env, l.Env(cfg.Host)...), "OSM_TMP_DIR="+dir, "OSM_CACHE_DIR="+dir)
-	if !cfg.CutTables {
-		cmd.Env = append(cmd.Env, "LD_PRELOAD="+l.wholeTables()+" "+l.shim) // the last value counts
-	}
+	cmd.Env = append(cmd.Env, "LD_PRELOAD="+l.preload(cfg)) // the last value counts
 	sm := &SM{Process: l.start(cmd), dir: filepath.Base(dir)}
 	sm.EndWith = os.Kill // a clean exit takes it seconds
 	sm.Await("the subnet", func() bool { return sm.Sweeps() > 0 || strings.Contains(sm.Output(), "Entering STANDBY state") })

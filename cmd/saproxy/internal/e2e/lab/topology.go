@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/saproxy/saproxy/mad"
@@ -33,6 +34,8 @@ type Tree struct {
 	// HostLink gives a host's cable, and Uplink that between a leaf and a spine.
 	HostLink func(Host) Link
 	Uplink   func(leaf, spine int) Link
+	// Tavors are the hosts with an InfiniHost adapter, whose MTU OpenSM lowers with enable_quirks.
+	Tavors []Host
 }
 
 // smallTree has four hosts to a leaf, and two spines. Its hosts' cables vary, so that paths do.
@@ -82,7 +85,11 @@ func (t Tree) sizeFlags() []string {
 func (t Tree) topology() string {
 	var b strings.Builder
 	for h := range Host(t.Hosts) {
-		fmt.Fprintf(&b, "caguid=%v\nHca 1 %q\n", h.GUID()-1, h)
+		device := "devid=0"
+		if slices.Contains(t.Tavors, h) {
+			device = "vendid=0x2c9\ndevid=0x5a44"
+		}
+		fmt.Fprintf(&b, "%s\ncaguid=%v\nHca 1 %q\n", device, h.GUID()-1, h)
 		fmt.Fprintf(&b, "[1] \"leaf%d\"[%d] # lid 0 lmc 0 \"\" lid 0 %s\n\n", int(h)/t.HostsPerLeaf, int(h)%t.HostsPerLeaf+1, t.HostLink(h))
 	}
 	for leaf := range t.Leaves() {
