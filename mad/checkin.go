@@ -15,6 +15,17 @@ type CheckIn struct {
 
 	// Report may be nil, and the master then keeps the node's last one.
 	Report *NodeReport `json:"report,omitempty"`
+	// Wanted is the tables that the master is asked to share.
+	Wanted []TableShape `json:"wanted,omitempty"`
+}
+
+// fields has those of the report too, if there is one. The two share their tags.
+func (c *CheckIn) fields() []taggedField {
+	own := []taggedField{{0x30, (*taggedList[TableShape])(&c.Wanted)}}
+	if c.Report == nil {
+		return own
+	}
+	return append(c.Report.fields(), own...)
 }
 
 // NodeReport is what a port of a node tells the master about itself. Its digests and texts
@@ -90,10 +101,7 @@ const checkInFixedSize = 41
 func (c CheckIn) Message() Message {
 	m := c.Since.append(append(masterHeader(Get, AttrCheckIn), c.Nonce[:]...))
 	m = append(be.AppendUint64(m, uint64(c.GUID)), bit(c.Report != nil))
-	if c.Report != nil {
-		m = appendTagged(m, c.Report.fields())
-	}
-	return finishMaster(m)
+	return finishMaster(appendTagged(m, c.fields()))
 }
 
 // ParseCheckIn decodes a request, or a refusal, which echoes its start and no report.
@@ -103,11 +111,13 @@ func ParseCheckIn(m Message) (CheckIn, error) {
 		return CheckIn{}, err
 	}
 	c := CheckIn{Nonce: [16]byte(b), Since: parsePosition(b[16:]), GUID: GUID(be.Uint64(b[32:]))}
-	if b[40]&1 == 0 || m.Method().IsResponse() {
+	if m.Method().IsResponse() {
 		return c, nil
 	}
-	c.Report = new(NodeReport)
-	if _, _, err := parseTagged(b[checkInFixedSize:], c.Report.fields()); err != nil {
+	if b[40]&1 != 0 {
+		c.Report = new(NodeReport)
+	}
+	if _, _, err := parseTagged(b[checkInFixedSize:], c.fields()); err != nil {
 		return CheckIn{}, fmt.Errorf("a node's report: %w", err)
 	}
 	return c, nil
@@ -122,6 +132,10 @@ func (v *Voucher) fields() []taggedField {
 		{0x05, (*taggedDigest)(&v.Reading)},
 		{0x06, (*taggedDigest)(&v.FirstReading)},
 
+		{0x30, numberAt(&v.Edition)},
+		{0x31, (*taggedDigest)(&v.PortList)},
+		{0x32, (*taggedList[Offer])(&v.Offers)},
+		{0x33, (*taggedLIDRanges)(&v.Outdated)},
 		{criticalTag | 0x01, (*taggedFlag)(&v.Everything)},
 		{criticalTag | 0x02, (*taggedFlag)(&v.Recheck)},
 		{criticalTag | 0x03, (*taggedLIDRanges)(&v.LIDs)},

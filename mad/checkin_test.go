@@ -44,7 +44,7 @@ func filled[T any](t *testing.T) (value T) {
 
 func TestEveryFieldOfACheckInAndItsAnswerIsCarried(t *testing.T) {
 	for _, report := range []*mad.NodeReport{nil, {}, new(filled[mad.NodeReport](t))} {
-		want := mad.CheckIn{Nonce: [16]byte{1, 15: 2}, Since: sampleVoucher.Since, GUID: 5, Report: report}
+		want := mad.CheckIn{Nonce: [16]byte{1, 15: 2}, Since: sampleVoucher.Since, GUID: 5, Report: report, Wanted: filled[[]mad.TableShape](t)}
 		if got, err := mad.ParseCheckIn(want.Message()); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("the report %+v became %+v, %v", report, got.Report, err)
 		}
@@ -75,6 +75,7 @@ func TestASteadyCheckInAndItsAnswerTakeOneMADEach(t *testing.T) {
 		}
 	}
 	v.Ports, v.FirstReading, v.Everything, v.Recheck, v.GUIDs = math.MaxUint16, mad.Digest{}, false, false, nil
+	v.Edition, v.Offers, v.Outdated = math.MaxUint32, nil, nil
 	if m := v.CheckInMessage(masterKey); len(m) != mad.Size {
 		t.Errorf("the voucher takes %d bytes", len(m))
 	}
@@ -113,6 +114,8 @@ func TestEveryBitOfACheckInsAnswerIsSigned(t *testing.T) {
 func FuzzCheckIn(f *testing.F) {
 	f.Add([]byte(mad.CheckIn{Report: &mad.NodeReport{Host: "n", Hits: 300, Problems: []string{"a", "b"}}}.Message()))
 	f.Add([]byte(sampleVoucher.CheckInMessage(masterKey)))
+	f.Add([]byte(mad.CheckIn{Wanted: []mad.TableShape{{Attr: mad.AttrNodeRecord}}}.Message()))
+	f.Add([]byte(mad.Voucher{Edition: 1, Offers: []mad.Offer{{Later: true}}}.CheckInMessage(make([]byte, ed25519.PrivateKeySize))))
 	f.Add([]byte(mad.Piece{Offset: 1, Total: 3, Body: []byte("bc")}.Message(mad.GetResp)))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if c, err := mad.ParseCheckIn(b); err == nil {

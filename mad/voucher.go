@@ -97,6 +97,14 @@ type Voucher struct {
 	Reading      Digest `json:"reading,omitzero"`
 	FirstReading Digest `json:"first_reading,omitzero"`
 
+	// Edition is not 0 while the master shares tables with the node, and changes whenever they may.
+	// PortList names the document that they all rest on.
+	Edition  uint64 `json:"edition,omitzero"`
+	PortList Digest `json:"port_list,omitzero"`
+	// Offers answers CheckIn.Wanted. Their paths hold as of Now, except those to the Outdated LIDs.
+	Offers   []Offer    `json:"offers,omitzero"`
+	Outdated []LIDRange `json:"outdated,omitzero"`
+
 	// What changed: since the master started, if the two positions are of different incarnations.
 	Everything bool       `json:"everything"`
 	Recheck    bool       `json:"recheck"` // paths may have changed: ask for a few again

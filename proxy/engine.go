@@ -18,6 +18,7 @@ import (
 	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/fetch"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
+	"github.com/saproxy/saproxy/proxy/internal/shared"
 	"github.com/saproxy/saproxy/proxy/internal/storage"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/internal/subs"
@@ -55,6 +56,7 @@ type Engine struct {
 	store    *store.Store
 	fabric   *fabric.Monitor
 	tables   *fetch.Fetcher
+	shared   *shared.Client
 	pinning  loop.Timer // until the tables of ReplicaAlways are fetched
 	router   router
 	misses   misses
@@ -121,7 +123,8 @@ func (e *Engine) wire() {
 	e.fabric = fabric.New(
 		fabric.Config{Heartbeat: cfg.Notices.Heartbeat, Key: cfg.SAKey, LinkChanges: cfg.Notices.LinkChanges},
 		keeper{e}, e.port, e.upstream, e.subs, e.log)
-	e.tables = fetch.New(e.upstream, e.store, e.fabric, e.log, e.misses.answerWaiters)
+	e.shared = shared.New(e.ctx, e.loop, e.store)
+	e.tables = fetch.New(e.upstream, e.store, e.fabric, e.shared, e.log, e.misses.answerWaiters)
 	e.count.rules = map[string]*uint64{}
 	e.setShadow(cfg.Cache.Shadow)
 	e.router.pending.mads = map[sentMAD]*query{}

@@ -21,11 +21,12 @@ type Entry struct {
 	Query   *mad.PathRecord `json:"query,omitempty"` // the masked fields; a table's has no destination
 	Status  mad.Status      `json:"status"`
 	Records int             `json:"records"`
-	Path    *mad.PathRecord `json:"path,omitempty"` // the first of an LRU entry's, or a row's
-	Age     float64         `json:"age"`            // seconds since the SA was asked
-	TTL     float64         `json:"ttl"`            // the age at which it expires
-	Hits    uint32          `json:"hits"`           // since then; a row has its table's
-	Client  policy.Client   `json:"client"`         // the kind whose query had it fetched
+	Path    *mad.PathRecord `json:"path,omitempty"`   // the first of an LRU entry's, or a row's
+	Age     float64         `json:"age"`              // seconds since the SA was asked
+	TTL     float64         `json:"ttl"`              // the age at which it expires
+	Hits    uint32          `json:"hits"`             // since then; a row has its table's
+	Client  policy.Client   `json:"client"`           // the kind whose query had it fetched
+	Shared  bool            `json:"shared,omitempty"` // the table came from the master, not from the SA
 }
 
 // Selection names the ports that answers lead to. The zero value selects all answers.
@@ -83,10 +84,11 @@ type heldAnswer struct {
 	fetched  store.Time
 	lifetime store.Time
 	hits     uint32
+	shared   bool
 }
 
 func heldInLRU(entry *store.HeldEntry) heldAnswer {
-	return heldAnswer{"lru", store.QuestionOf(&entry.Entry), entry.Answer, entry.Fetched, entry.Lifetime, entry.Hits}
+	return heldAnswer{"lru", store.QuestionOf(&entry.Entry), entry.Answer, entry.Fetched, entry.Lifetime, entry.Hits, false}
 }
 
 // selected takes the lock itself, and does as little as it can under it.
@@ -104,7 +106,7 @@ func (e *Engine) selected(selection Selection) (answers []heldAnswer) {
 	for _, t := range tables {
 		for row, doubted := range t.Doubted {
 			if gid, lid := t.Paths.Destination(row); !doubted && selection.has(gid, lid, lmc) {
-				answers = append(answers, heldAnswer{"replica", t.Question(row), t.Paths.Answer(row, new(replica.Record)), t.Stamp.At, t.Lifetime, t.Hits})
+				answers = append(answers, heldAnswer{"replica", t.Question(row), t.Paths.Answer(row, new(replica.Record)), t.Stamp.At, t.Lifetime, t.Hits, t.Shared()})
 			}
 		}
 	}
@@ -116,7 +118,7 @@ func (h heldAnswer) describe(now store.Time) Entry {
 	out := Entry{
 		Source: h.source, Attr: req.Attr(), Method: req.Method(), Mask: req.Mask(), Query: new(key.Path()),
 		Status: h.answer.Status, Records: h.answer.Len(),
-		Age: (now - h.fetched).Seconds(), TTL: h.lifetime.Seconds(), Hits: h.hits, Client: h.question.Client,
+		Age: (now - h.fetched).Seconds(), TTL: h.lifetime.Seconds(), Hits: h.hits, Client: h.question.Client, Shared: h.shared,
 	}
 	if out.Records > 0 {
 		out.Path = new(h.answer.Path(0))
@@ -127,7 +129,7 @@ func (h heldAnswer) describe(now store.Time) Entry {
 func describeTable(t *store.HeldTable, now store.Time) Entry {
 	out := Entry{
 		Source: "replica", Attr: t.ID.Attr, Method: mad.GetTable, Records: t.Len(),
-		Age: (now - t.Stamp.At).Seconds(), TTL: t.Lifetime.Seconds(), Hits: t.Hits, Client: t.Client,
+		Age: (now - t.Stamp.At).Seconds(), TTL: t.Lifetime.Seconds(), Hits: t.Hits, Client: t.Client, Shared: t.Shared(),
 	}
 	if key := cache.Key(t.ID.Shape); t.Paths != nil {
 		out.Method, out.Mask, out.Query = mad.Get, key.Mask(), new(key.Path())

@@ -50,7 +50,7 @@ type PreloadOptions struct {
 	Admit func(TableCost) (skipped string)
 }
 
-// TableCost is an estimate of what a table costs the SA.
+// TableCost is an estimate of what a table costs the SA. It is zero for one that the master shares.
 type TableCost struct {
 	Time    time.Duration
 	Lookups int // the misses after which an engine fetches it unasked
@@ -133,7 +133,11 @@ func (p *preloading) table(ctx context.Context, t standardTable) (step Preloaded
 func (p *preloading) admit(ctx context.Context, t standardTable) (Preloaded, error) {
 	e := p.e
 	var cost TableCost
-	step, err := p.ifWanted(ctx, t, func(_ fetch.Spec, done func(int, error)) {
+	step, err := p.ifWanted(ctx, t, func(spec fetch.Spec, done func(int, error)) {
+		if e.tables.Shares(spec.ID) {
+			done(0, nil)
+			return
+		}
 		e.fabric.Size.Measure(math.MaxUint16, func() {
 			cost = TableCost{Time: e.fabric.Budget.TableCost(), Lookups: e.tables.Price()}
 			done(0, nil)

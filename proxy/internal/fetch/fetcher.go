@@ -8,9 +8,12 @@ import (
 	"errors"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
+	"github.com/saproxy/saproxy/proxy/internal/shared"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 )
 
@@ -35,30 +38,47 @@ type Fetcher struct {
 	installed func() // runs after the step in which a table of paths has come
 
 	jobs map[store.TableID]*job
+
+	shared *shared.Client
+	tried  *simplelru.LRU[store.TableID, uint64] // the edition that the master was last asked from
 }
 
 // New returns a fetcher that wants no table yet.
-func New(sa loop.SA, s *store.Store, m *fabric.Monitor, log *loop.Log, installed func()) *Fetcher {
+func New(sa loop.SA, s *store.Store, m *fabric.Monitor, master *shared.Client, log *loop.Log, installed func()) *Fetcher {
+	tried, _ := simplelru.NewLRU[store.TableID, uint64](maxTried, nil) // the size is positive
 	return &Fetcher{
 		loop: sa.Loop, sa: sa, fabric: m, log: log, installed: installed,
-		jobs: map[store.TableID]*job{}, Chooser: NewChooser(s, &m.Budget),
+		jobs: map[store.TableID]*job{}, Chooser: NewChooser(s, &m.Budget), shared: master, tried: tried,
 	}
 }
 
 // Miss counts a miss towards its shape's table, and starts to fetch that once it is worth
-// it. If a table that may answer the miss is about to come, it returns the gate to wait at.
+// it, which a shared one is at once. If a table that may answer the miss is about to come, it
+// returns the gate to wait at.
 func (f *Fetcher) Miss(q *store.Question) *loop.Gate {
 	id, ok := f.TableOf(&q.Key)
 	if !ok {
 		return nil
 	}
-	now := f.loop.Now()
-	if t := f.store.Table(id); t != nil && now-t.Stamp.At < f.store.TableTTL(t, q.TTL) {
-		if _, known := t.Paths.Find(&q.Key); !known {
+	now, held := f.loop.Now(), f.store.Table(id)
+	if held != nil && now-held.Stamp.At >= f.store.TableTTL(held, q.TTL) {
+		held = nil
+	}
+	// Only the SA's table can have the rows that the master's lacks, such as those of aliases.
+	holdsSAs := held != nil && !held.Shared()
+	if holdsSAs {
+		if _, known := held.Paths.Find(&q.Key); !known {
 			return nil // another table would hardly know it either
 		}
 	}
 	if j := f.jobs[id]; j != nil && j.fetching() {
+		return j.gateFor(now)
+	}
+	edition, spec := f.editionFor(id, q), Spec{id, q.Asked, q.Client}
+	if !holdsSAs && f.untried(id, edition) && f.fetches() < maxFetches {
+		j := f.job(spec)
+		j.wanted = now
+		j.preferShared(j.giveUp)
 		return j.gateFor(now)
 	}
 	if f.fabric.Silent() {
@@ -68,9 +88,14 @@ func (f *Fetcher) Miss(q *store.Question) *loop.Gate {
 	if !wanted || f.fetches() >= maxFetches {
 		return nil
 	}
-	j := f.job(Spec{id, q.Asked, q.Client})
+	j := f.job(spec)
 	j.wanted = now
-	j.measureThen(func() bool { return f.worthIt(id, misses) })
+	fromSA := func() { j.measureThen(func() bool { return f.worthIt(id, misses) }) }
+	if edition == 0 || held != nil && held.Edition == edition {
+		fromSA()
+	} else {
+		j.preferShared(fromSA)
+	}
 	return j.gateFor(now)
 }
 
@@ -88,7 +113,7 @@ func (f *Fetcher) Fetch(spec Spec, done func(records int, err error)) {
 	j := f.job(spec)
 	j.wanted, j.done = f.loop.Now(), append(j.done, done)
 	if !j.query.Pending() {
-		j.fetch()
+		j.preferShared(j.fetch)
 	}
 }
 
@@ -125,6 +150,7 @@ func (f *Fetcher) RescheduleSweeps() {
 
 // Follow gives up the tables that a change, which the store has applied, bears on.
 func (f *Fetcher) Follow(c store.Change, effect store.Effect) {
+	f.followShared(c, effect)
 	switch {
 	case effect.Everything:
 		f.Forget()

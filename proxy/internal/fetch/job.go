@@ -8,6 +8,7 @@ import (
 	"github.com/saproxy/saproxy/proxy/internal/cache"
 	"github.com/saproxy/saproxy/proxy/internal/fabric"
 	"github.com/saproxy/saproxy/proxy/internal/loop"
+	"github.com/saproxy/saproxy/proxy/internal/shared"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 	"github.com/saproxy/saproxy/proxy/sa"
 )
@@ -27,11 +28,13 @@ type job struct {
 	began     loop.Time
 	stamp     cache.Stamp
 	query     loop.Call
-	gate      loop.Gate // the misses that wait for it
+	request   shared.Request // to the master, in place of the query
+	orElse    func()         // if the master does not give it
+	gate      loop.Gate      // the misses that wait for it
 	done      []func(records int, err error)
 }
 
-func (j *job) fetching() bool { return j.measuring || j.query.Pending() }
+func (j *job) fetching() bool { return j.measuring || j.query.Pending() || j.request.Pending() }
 
 func (j *job) gateFor(now loop.Time) *loop.Gate {
 	if now-j.began >= worthWaiting {
@@ -78,6 +81,7 @@ func (j *job) fetch() {
 		}
 		return func() {
 			if err == nil {
+				f.fabric.Heard(f.loop.Now(), nil) // a table's time says nothing of a Get's
 				err = j.install(fresh)
 			}
 			if err != nil {
@@ -90,7 +94,6 @@ func (j *job) fetch() {
 // install checks a table against what is held, and hands it to the store.
 func (j *job) install(fresh *store.Table) error {
 	f := j.f
-	f.fabric.Heard(f.loop.Now(), nil) // a table's time says nothing of a Get's
 	fresh.Pinned, fresh.LastUse = j.pinned, j.wanted
 	if old := f.store.Table(fresh.ID); old != nil {
 		fresh.LastUse = max(fresh.LastUse, old.LastUse)
@@ -158,6 +161,7 @@ func (j *job) fail(err error) {
 func (j *job) end(records int, err error) {
 	j.measuring = false
 	j.query.Cancel()
+	j.request.Cancel()
 	for _, done := range j.done {
 		done(records, err)
 	}
@@ -186,15 +190,20 @@ func (j *job) sweep() {
 	f, id, now := j.f, j.spec.ID, j.f.loop.Now()
 	t := f.store.Table(id)
 	j.overdue = !j.pinned && (t == nil || t.Hits == 0)
-	members, limited := f.members(id)
 	switch wait := f.backoffs.until(id) - now; {
 	case j.overdue || j.fetching():
 	case wait > 0:
 		f.loop.After(&j.timer, wait, j.sweep)
 	case !j.pinned && !InUse(t, f.store.TableTTL(t, 0), now):
-	case limited && members > 0:
-		j.measureThen(func() bool { return f.harmless(id) })
 	default:
+		j.preferShared(j.fetchIfHarmless)
+	}
+}
+
+func (j *job) fetchIfHarmless() {
+	if members, limited := j.f.members(j.spec.ID); limited && members > 0 {
+		j.measureThen(func() bool { return j.f.harmless(j.spec.ID) })
+	} else {
 		j.fetch()
 	}
 }

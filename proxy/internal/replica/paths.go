@@ -36,15 +36,17 @@ type Paths struct {
 	templates []Record
 }
 
+// Row is a destination, and the number of the record that its path equals in all else.
+type Row struct {
+	GUID     mad.GUID
+	LID      mad.LID
+	Template uint16
+}
+
 // NewPaths builds the table of shape from the SA's answer to shape.Table().
 func NewPaths(shape *cache.Shape, a *cache.Answer) (*Paths, error) {
-	type row struct {
-		guid mad.GUID
-		lid  mad.LID
-		kind uint16
-	}
 	t := &Paths{byLID: shape.ByLID(), form: a.Form}
-	rows := make([]row, 0, a.Len())
+	rows := make([]Row, 0, a.Len())
 	kinds := map[Record]uint16{}
 	for i := range a.Len() {
 		p := a.Path(i)
@@ -62,23 +64,38 @@ func NewPaths(shape *cache.Shape, a *cache.Answer) (*Paths, error) {
 		// A lesser path stands in where the best one failed. Asked for by its LID,
 		// it would be the best, and say so.
 		if !t.byLID || p.Preference == 0 {
-			rows = append(rows, row{p.DGID.GUID(), p.DLID, kind})
+			rows = append(rows, Row{p.DGID.GUID(), p.DLID, kind})
 		}
 	}
+	t.setRows(rows)
+	return t, nil
+}
+
+// FromTemplates builds a table by GID whose rows take their paths from the records of an answer.
+// It reorders the rows.
+func FromTemplates(templates *cache.Answer, rows []Row) *Paths {
+	t := &Paths{form: templates.Form, templates: make([]Record, templates.Len())}
+	for i := range t.templates {
+		t.templates[i] = Record(templates.Data[i*mad.PathRecordSize:])
+	}
+	t.setRows(rows)
+	return t
+}
+
+func (t *Paths) setRows(rows []Row) {
 	// Where a destination has several records, as through alias GUIDs, a Get gives the first.
-	order := func(a, b row) int {
+	order := func(a, b Row) int {
 		if t.byLID {
-			return cmp.Compare(a.lid, b.lid)
+			return cmp.Compare(a.LID, b.LID)
 		}
-		return cmp.Compare(a.guid, b.guid)
+		return cmp.Compare(a.GUID, b.GUID)
 	}
 	slices.SortStableFunc(rows, order)
-	rows = slices.CompactFunc(rows, func(a, b row) bool { return order(a, b) == 0 })
+	rows = slices.CompactFunc(rows, func(a, b Row) bool { return order(a, b) == 0 })
 	t.guids, t.lids, t.kinds = make([]mad.GUID, len(rows)), make([]mad.LID, len(rows)), make([]uint16, len(rows))
 	for i, r := range rows {
-		t.guids[i], t.lids[i], t.kinds[i] = r.guid, r.lid, r.kind
+		t.guids[i], t.lids[i], t.kinds[i] = r.GUID, r.LID, r.Template
 	}
-	return t, nil
 }
 
 func setDestination(r *Record, guid mad.GUID, lid mad.LID) {

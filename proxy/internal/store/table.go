@@ -35,6 +35,7 @@ type Table struct {
 	Stamp     cache.Stamp
 	Lease     cache.Lease
 	Client    policy.Client // whose queries have its shape
+	Edition   uint64        // of the master's shared tables, if it is one of those
 
 	Pinned  bool   // evicted last
 	Hits    uint32 // since it was fetched
@@ -46,6 +47,9 @@ func (t *Table) Use(now Time) {
 	t.Hits++
 	t.LastUse = now
 }
+
+// Shared reports whether the table came from a master. It may then lack rows that the SA's has.
+func (t *Table) Shared() bool { return t.Edition != 0 }
 
 // Len returns the number of records.
 func (t *Table) Len() int {
@@ -89,6 +93,8 @@ func (s *Store) CompareTable(fresh *Table) *Mismatch {
 		held, sa := old.Paths.Answer(row, &was), cache.Answer{Status: mad.StatusNoRecords}
 		if at, ok := fresh.Paths.Find(&question.Key); ok {
 			sa = fresh.Paths.Answer(at, &is)
+		} else if fresh.Shared() {
+			continue
 		}
 		if mismatch := s.Compare(question, &held, &sa); mismatch != nil {
 			return mismatch
@@ -105,7 +111,7 @@ func (s *Store) CompareGets(fresh *Table, gets []cache.Key) (*Mismatch, error) {
 		if entry == nil || entry.Negative() || entry.Scope.Wide() {
 			continue
 		}
-		if fresh.Paths.Len() == 0 {
+		if fresh.Paths.Len() == 0 && !fresh.Shared() {
 			return nil, ErrEmpty
 		}
 		row, ok := fresh.Paths.Find(&key)

@@ -48,6 +48,7 @@ func (c *Client) attempt(ctx context.Context) (*Voucher, error) {
 		Asked: a.asked, Changed: v.Now != v.Since, LIDs: v.LIDs, GUIDs: v.GUIDs, Recheck: v.Recheck, Everything: v.Everything,
 		Restarted: v.Now.Incarnation != v.Since.Incarnation, Reading: v.Reading, FirstReading: v.FirstReading,
 		SM: v.SM, FullCoverage: v.FullCoverage, Ports: int(v.Ports), QoSKnown: v.QoSKnown, QoS: v.QoS, Classes: c.documents.parsed,
+		Edition: v.Edition, PortList: v.PortList, Offers: v.Offers, Outdated: v.Outdated,
 	}, nil
 }
 
@@ -142,6 +143,9 @@ func (c *Client) ask(info port.Info, to port.Addr, repeated bool) error {
 		report = c.cfg.Report()
 		report.Rules = c.documents.rules.held
 		checkIn.GUID, checkIn.Report = info.GID.GUID(), &report
+	}
+	if c.cfg.Wanted != nil {
+		checkIn.Wanted = c.cfg.Wanted()
 	}
 	var errs []error
 	if repeated || c.form != mad.AttrVoucher {

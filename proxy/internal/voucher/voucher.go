@@ -53,6 +53,8 @@ type Config struct {
 	// They may call any method but Close. Without Report, the master does not list the node.
 	// The client fills in the digest of the rules.
 	Report func() mad.NodeReport
+	// Wanted, which may be nil, is called like Report. It gives the tables to ask the master for.
+	Wanted func() []mad.TableShape
 	// Rules, which may be nil, is given the text of the master's rules whenever that changes. It is
 	// empty if there are none, and once the key that vouched for them is withdrawn.
 	Rules func(text string)
@@ -92,6 +94,12 @@ type Voucher struct {
 	QoSKnown, QoS bool
 	// Classes is nil if the master has none, and while new ones are on their way.
 	Classes *mad.Classes
+
+	// What the master shares, as in mad.Voucher.
+	Edition  uint64
+	PortList mad.Digest
+	Offers   []mad.Offer
+	Outdated []mad.LIDRange
 }
 
 // Status is what a Client knows of its master.

@@ -19,7 +19,7 @@ func Entries(w io.Writer, entries []control.Entry) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "PORT\tSOURCE\tCLIENT\tAGE\tTTL\tHITS\tMASK\tQUERY\tANSWER")
 	for _, e := range entries {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%v\t%s\t%s\n", Text(e.Port), Text(e.Source), client(e),
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%v\t%s\t%s\n", Text(e.Port), source(e), client(e),
 			Age(seconds(e.Age)), Age(seconds(e.TTL)), e.Hits, e.Mask, question(e), answer(e))
 	}
 	return table.Flush()
@@ -27,6 +27,14 @@ func Entries(w io.Writer, entries []control.Entry) error {
 
 // fromReplica is the Source of a table and of its rows, which serve whoever asks alike.
 const fromReplica = "replica"
+
+// source tells a table that the master shared from one of the SA's.
+func source(e control.Entry) string {
+	if e.Shared {
+		return "shared"
+	}
+	return Text(e.Source)
+}
 
 func client(e control.Entry) string {
 	if e.Source == fromReplica {
