@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -36,6 +37,41 @@ func TestAnswersWithAnOpenEndHaveTheShortTTL(t *testing.T) {
 		n.wantPathQueries(0, narrow)
 		n.wantPathQueries(1, wide)
 	})
+}
+
+func TestAPathThatMayLeadToAVirtualPortHasTheShortTTL(t *testing.T) {
+	const virtual, physical = 1, 2
+	for _, tables := range [][]string{nil, {"rdma_cm"}} {
+		onFabric(t, setup{awake: true, engine: noHeartbeat}, func(t *testing.T, n *node) {
+			// Both paths lie whole in a table's first segment, after the port's own.
+			n.fabric.SetFilter(func(p sim.Packet) sim.Fate {
+				if p.MAD.Attr() != mad.AttrPathRecord || !p.MAD.Method().IsResponse() || p.MAD.RMPP().Segment > 1 {
+					return sim.Fate{}
+				}
+				p.MAD = slices.Clone(p.MAD)
+				for record := range slices.Chunk(p.MAD.Data(), mad.PathRecordSize) {
+					if path, err := mad.ParsePathRecord(record); err == nil && path.DLID != 0 {
+						path.HopLimit = map[mad.LID]uint8{n.fabric.LID(virtual): 2, n.fabric.LID(physical): 1}[path.DLID]
+						path.Append(record[:0])
+					}
+				}
+				n.fabric.Inject(p)
+				return sim.Fate{Drop: true}
+			})
+			if tables != nil {
+				n.mustPreload(tables...)
+			}
+			cost := func(to int) int { return n.cost(func() { n.send(n.path(cmMask, to)) }, mad.AttrPathRecord) }
+			cost(virtual)
+			cost(physical)
+			pass(time.Minute - time.Second)
+			early := cost(virtual)
+			pass(time.Second)
+			if late, other := cost(virtual), cost(physical); early != 0 || late != 1 || other != 0 {
+				t.Errorf("with tables %v, it cost %d queries within a minute and %d after, and a physical port %d", tables, early, late, other)
+			}
+		})
+	}
 }
 
 func TestServiceRecordsHaveTheShortTTL(t *testing.T) {

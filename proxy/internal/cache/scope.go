@@ -14,7 +14,7 @@ type End uint64
 
 // The groups.
 const (
-	// AnyPort is the end of a query that left it open, or of a path through a router.
+	// AnyPort is the end of a query that left it open, or of a path that may move unseen.
 	AnyPort End = ^End(0) - iota
 	// NoPath is an end of all answers without a record. Any port that comes may be the one
 	// they asked for, under a LID or an alias that its notice does not name.
@@ -48,10 +48,19 @@ func (s *Scope) add(end End) {
 	}
 }
 
+// MayMoveUnseen reports whether a path with this hop limit may lead through a router or to a
+// virtual port. No notice tells of changes to either.
+func MayMoveUnseen(hopLimit uint8) bool { return hopLimit > 1 }
+
 // ScopeOf returns the scope of the answer a to the query k from the given local port.
 // mayBeAlias says whether a GUID is unlike those that ports have of their own.
 func ScopeOf(k *Key, a *Answer, local *port.Info, mayBeAlias func(mad.GUID) bool) (s Scope) {
 	q, mask := k.Path(), k.Mask()
+	for i := range a.Len() {
+		if !k.IsNode() && MayMoveUnseen(a.Path(i).HopLimit) {
+			return Scope{AnyPort}
+		}
+	}
 	addEnd := func(byGID, byLID mad.Mask, of func(mad.PathRecord) (mad.GID, mad.LID)) {
 		gid, lid := of(q)
 		for i := range a.Len() {

@@ -17,10 +17,11 @@ import (
 // Record is a PathRecord on the wire.
 type Record = [mad.PathRecordSize]byte
 
-// Where a record names its destination.
+// Where a record has its fields.
 const (
-	guidAt = 16
-	dlidAt = 40
+	guidAt     = 16
+	dlidAt     = 40
+	hopLimitAt = 47
 )
 
 // Paths is the table of one shape: what a Get returns, for each destination.
@@ -92,6 +93,8 @@ func (t *Paths) setRows(rows []Row) {
 	}
 	slices.SortStableFunc(rows, order)
 	rows = slices.CompactFunc(rows, func(a, b Row) bool { return order(a, b) == 0 })
+	// Such a path must not last as long as the table, so it is left to a Get.
+	rows = slices.DeleteFunc(rows, func(r Row) bool { return cache.MayMoveUnseen(t.templates[r.Template][hopLimitAt]) })
 	t.guids, t.lids, t.kinds = make([]mad.GUID, len(rows)), make([]mad.LID, len(rows)), make([]uint16, len(rows))
 	for i, r := range rows {
 		t.guids[i], t.lids[i], t.kinds[i] = r.GUID, r.LID, r.Template
