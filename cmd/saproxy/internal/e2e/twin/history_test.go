@@ -112,7 +112,7 @@ func (h *history) round() {
 	if h.masters && h.rand.IntN(3) > 0 {
 		h.upsetMasters()
 	}
-	h.trouble()
+	troubleEnds := h.trouble()
 	if h.rand.IntN(4) == 0 {
 		h.changeSM()
 	}
@@ -124,13 +124,16 @@ func (h *history) round() {
 			h.burst()
 		}
 	}
+	if troubleEnds != 0 {
+		h.endTrouble(troubleEnds)
+	}
 	h.now += longestWait
 	h.add("the round ends", (*world).endRound)
 	h.pause(0, 0, 5*time.Second, 20*time.Second, 70*time.Second, 5*time.Minute, 11*time.Minute)
 }
 
-// trouble begins a fault, which ends with the round or sooner.
-func (h *history) trouble() {
+// trouble begins a fault, and returns when it should end, or 0 if it lasts for the round.
+func (h *history) trouble() (ends time.Duration) {
 	r := h.rand
 	t := oneOf(r,
 		trouble{}, trouble{}, trouble{}, trouble{},
@@ -143,13 +146,23 @@ func (h *history) trouble() {
 		trouble{lossy: true},
 	)
 	if t == (trouble{}) {
-		return
+		return 0
 	}
 	h.add(fmt.Sprintf("trouble: %+v, lossy %v", t.Faults, t.lossy), func(w *world) { w.setTrouble(t) })
 	if t.Latency == 0 && t.TableLatency == 0 && !t.Redirect && r.IntN(2) == 0 {
-		end := h.now + time.Duration(r.Int64N(int64(4*time.Second)))
-		h.steps = append(h.steps, step{end, "the trouble ends", func(w *world) { w.setTrouble(trouble{}) }})
+		return h.now + time.Duration(r.Int64N(int64(4*time.Second)))
 	}
+	return 0
+}
+
+// endTrouble waits until no query stands in the SA's queue, where the slower twin would be the luckier.
+func (h *history) endTrouble(at time.Duration) {
+	for _, q := range h.queries {
+		if q.at <= at {
+			at = max(at, q.at+clockStep)
+		}
+	}
+	h.steps = append(h.steps, step{at, "the trouble ends", func(w *world) { w.setTrouble(trouble{}) }})
 }
 
 func (h *history) changeSM() {
