@@ -53,9 +53,9 @@ type CacheConfig struct {
 // ReplicaConfig says when whole tables are fetched.
 type ReplicaConfig struct {
 	Mode              ReplicaMode
-	Sweep             time.Duration
-	UnsubscribedSweep time.Duration
-	Storage           bool // keep the replica of the fabric's storage from the start
+	Sweep             time.Duration // how often a table is fetched again; not the SM's sweep
+	UnsubscribedSweep time.Duration // the same while no notices come
+	Storage           bool          // keep the replica of the fabric's storage from the start
 }
 
 // ReplicaMode is one of ReplicaAuto, ReplicaAlways and ReplicaOff.
@@ -107,7 +107,7 @@ func (c *Config) check() error {
 	case c.Cache.Entries < 1 || c.Cache.Bytes < 1:
 		return errors.New("the cache's bounds in entries and bytes must be positive")
 	case min(c.Cache.TTL, c.Cache.UnsubscribedTTL, c.Replica.Sweep, c.Replica.UnsubscribedSweep, c.Notices.Heartbeat) <= 0:
-		return errors.New("the TTLs, the sweep periods and the heartbeat must be positive")
+		return errors.New("the TTLs, the replica's periods and the heartbeat must be positive")
 	case min(c.Cache.NegativeTTL, c.Cache.ServeStale) < 0:
 		return errors.New("the negative TTL and the time to serve stale entries must not be negative")
 	case c.Master != nil && c.Master.TTL < 0:

@@ -159,7 +159,7 @@ func (e *Engine) Close() error {
 // SetPolicy replaces the policy for all later queries. Nil caches whatever can be cached.
 func (e *Engine) SetPolicy(p policy.Policy) { e.policy.Store(&p) }
 
-// Reconfigure applies the TTLs, the sweep periods, the shadow mode and the master of cfg, and
+// Reconfigure applies the TTLs, the replica's periods, the shadow mode and the master of cfg, and
 // ignores the rest. What is held stays.
 func (e *Engine) Reconfigure(cfg Config) error {
 	if err := cfg.check(); err != nil {
@@ -172,7 +172,7 @@ func (e *Engine) Reconfigure(cfg Config) error {
 		e.setShadow(cfg.Cache.Shadow)
 		e.store.SetTTLs(cfg.ttls())
 		e.fabric.FollowTTLs()
-		e.tables.RescheduleSweeps()
+		e.tables.RescheduleRefetches()
 	})
 	return nil
 }

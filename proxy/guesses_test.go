@@ -130,8 +130,8 @@ func TestAPartitionsTableIsFetchedUnaskedOnlyIfItIsMostOfTheFabric(t *testing.T)
 			if records := n.mustPreload("rdma_cm")[0].Records; records != members {
 				t.Errorf("%d members: preload got %d records", members, records)
 			}
-			if sweeps := work(); (sweeps > 0) != most {
-				t.Errorf("%d members: %d sweeps after preload", members, sweeps)
+			if refetches := work(); (refetches > 0) != most {
+				t.Errorf("%d members: %d refetches after preload", members, refetches)
 			}
 		})
 	}

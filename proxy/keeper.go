@@ -17,7 +17,7 @@ func (k keeper) SetView(v store.View) {
 	e.taps.lid.Store(uint32(v.Port.LID))
 	e.master.setPort(v.Port)
 	if v.Guard != before {
-		e.tables.RescheduleSweeps()
+		e.tables.RescheduleRefetches()
 	}
 }
 

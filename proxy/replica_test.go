@@ -97,19 +97,19 @@ func TestANoticeRefetchesOnlyItsNode(t *testing.T) {
 	})
 }
 
-func TestSweepsServeTheOldTableAndKeepInvalidations(t *testing.T) {
+func TestRefetchesServeTheOldTableAndKeepInvalidations(t *testing.T) {
 	onFabric(t, setup{}, func(t *testing.T, n *node) {
 		n.mustPreload("rdma_cm")
 		n.check(n.path(cmMask, 1))
-		sweeping := make(chan struct{}, 100)
+		refetching := make(chan struct{}, 100)
 		n.fabric.SetFilter(func(p sim.Packet) sim.Fate {
 			if !n.fromSA(p, mad.GetTableResp) || p.MAD.Attr() != mad.AttrPathRecord {
 				return sim.Fate{}
 			}
-			sweeping <- struct{}{}
+			refetching <- struct{}{}
 			return sim.Fate{Delay: 100 * time.Millisecond}
 		})
-		<-sweeping
+		<-refetching
 		n.wantPathQueries(0, n.paths(cmMask, 1, 16)...)
 		n.fabric.Down(5)
 		pass(time.Millisecond)
@@ -122,7 +122,7 @@ func TestSweepsServeTheOldTableAndKeepInvalidations(t *testing.T) {
 	})
 }
 
-func TestASweepThatDiffersFlushesTheRest(t *testing.T) {
+func TestARefetchThatDiffersFlushesTheRest(t *testing.T) {
 	onFabric(t, setup{engine: func(c *Config) { c.Notices.Heartbeat, c.Replica.Sweep = time.Hour, time.Minute }}, func(t *testing.T, n *node) {
 		n.mustPreload("rdma_cm")
 		reqs := []mad.Message{n.path(cmMask, 1), n.path(lidsMask, 1)}

@@ -105,7 +105,7 @@ func TestMissesStopWaitingForATableThatDoesNotCome(t *testing.T) {
 	}
 }
 
-func TestAnExpiredRowDoesNotWaitForItsSweep(t *testing.T) {
+func TestAnExpiredRowDoesNotWaitForItsRefetch(t *testing.T) {
 	onFabric(t, setup{engine: noHeartbeat}, func(t *testing.T, n *node) {
 		n.mustPreload("rdma_cm")
 		n.check(n.path(cmMask, 1))

@@ -13,7 +13,7 @@ import (
 type Storage struct {
 	Units []sa.IOUnit `json:"units"`
 	Swept time.Time   `json:"swept"` // when all were last looked for
-	// Stale means that a sweep is overdue or a known change is unread, as when the SA is silent.
+	// Stale means that a rescan is overdue or a known change is unread, as when the SA is silent.
 	Stale bool `json:"stale"`
 }
 
@@ -32,7 +32,7 @@ func (e *Engine) storageWithin(ctx context.Context, maxAge time.Duration) (Stora
 	if err != nil {
 		return Storage{}, fmt.Errorf("port %s: %w", e.name, err)
 	}
-	return Storage(held), nil
+	return Storage{held.Units, held.Scanned, held.Stale}, nil
 }
 
 // preloadStorage reads the storage now, or if needed, once the replica is past its age.
@@ -46,7 +46,7 @@ func (e *Engine) preloadStorage(ctx context.Context, ifNeeded bool) (Preloaded, 
 	}
 	held, err := e.storageWithin(ctx, maxAge)
 	if held.Stale {
-		err = errors.New("the sweep has not ended, and the former one serves: see whether the SA answers")
+		err = errors.New("the rescan has not ended, and the former one serves: see whether the SA answers")
 	}
 	return Preloaded{Table: "storage", Records: len(held.Units)}, err
 }
@@ -57,13 +57,13 @@ type StorageStatus struct {
 	Units    int     `json:"units"`
 	Problems int     `json:"problems"` // units that could not be read to the end
 	Bytes    int     `json:"bytes"`
-	Age      float64 `json:"age"` // of the last sweep, in seconds
+	Age      float64 `json:"age"` // of the last rescan, in seconds
 }
 
 func (e *Engine) storageStatus() *StorageStatus {
 	s := e.storage.Status()
-	if s.Swept.IsZero() {
+	if s.Scanned.IsZero() {
 		return nil
 	}
-	return &StorageStatus{s.InUse, s.Units, s.Problems, s.Bytes, time.Since(s.Swept).Seconds()}
+	return &StorageStatus{s.InUse, s.Units, s.Problems, s.Bytes, time.Since(s.Scanned).Seconds()}
 }

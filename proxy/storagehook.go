@@ -17,7 +17,7 @@ import (
 func (e *Engine) newStorage() *storage.Replica {
 	return storage.New(storage.Config{
 		Port: e.port,
-		Sweep: func() (period time.Duration) {
+		Rescan: func() (period time.Duration) {
 			e.loop.Do(func() { period = e.store.TTLs().LongTable })
 			return period
 		},
@@ -44,7 +44,7 @@ func (e *Engine) newStorage() *storage.Replica {
 }
 
 // awaitStorage waits until the replica has been told of all known changes, and returns for
-// how long a sweep can be trusted. It takes the lock itself.
+// how long a rescan can be trusted. It takes the lock itself.
 func (e *Engine) awaitStorage(ctx context.Context) (time.Duration, error) {
 	if err := e.awaitFabric(ctx, true); err != nil {
 		return 0, err
@@ -52,7 +52,7 @@ func (e *Engine) awaitStorage(ctx context.Context) (time.Duration, error) {
 	var maxAge time.Duration
 	e.loop.Do(func() {
 		nodes := &store.Table{ID: store.TableID{Attr: mad.AttrNodeRecord}}
-		// Nobody announces a target's new controller, so not even a master's word outlasts a sweep.
+		// Nobody announces a target's new controller, so not even a master's word outlasts a rescan.
 		maxAge = min(e.store.TableTTL(nodes, 0), e.store.TTLs().LongTable)
 		if e.shadow != nil {
 			maxAge = 0

@@ -17,8 +17,8 @@ func newReloadCommand() *cobra.Command {
 		Short: "Make the daemon read its configuration again",
 		Long: `Make the daemon read its configuration again, as SIGHUP does.
 
-The rules, the TTLs and sweeps, [master] and [access] group apply at once. Other
-keys that changed are listed, and wait for a restart.
+The rules, the TTLs, the replica's periods, [master] and [access] group apply at
+once. Other keys that changed are listed, and wait for a restart.
 A file with a mistake changes nothing.`,
 		Args: cobra.NoArgs,
 	}

@@ -125,7 +125,7 @@ func (f *Fetcher) Pin(spec Spec) {
 	if t := f.store.Table(spec.ID); t != nil {
 		t.Pinned = true
 	} else {
-		j.sweep()
+		j.refetch()
 	}
 }
 
@@ -135,15 +135,15 @@ func (f *Fetcher) Used(t *store.Table) {
 		return
 	}
 	if j := f.jobs[t.ID]; j != nil && j.overdue {
-		j.sweep()
+		j.refetch()
 	}
 }
 
-// RescheduleSweeps follows a change of the TTLs.
-func (f *Fetcher) RescheduleSweeps() {
+// RescheduleRefetches follows a change of the TTLs.
+func (f *Fetcher) RescheduleRefetches() {
 	for id, j := range f.jobs {
 		if !j.fetching() && f.store.Table(id) != nil {
-			j.scheduleSweep()
+			j.scheduleRefetch()
 		}
 	}
 }
@@ -169,7 +169,7 @@ func (f *Fetcher) Follow(c store.Change, effect store.Effect) {
 				j.end(0, ErrDropped)
 			}
 		}
-		f.loop.Soon(f.RescheduleSweeps) // once the view has followed
+		f.loop.Soon(f.RescheduleRefetches) // once the view has followed
 	}
 }
 
@@ -178,7 +178,7 @@ func (f *Fetcher) Follow(c store.Change, effect store.Effect) {
 func (f *Fetcher) restart(id store.TableID) {
 	if j := f.jobs[id]; j != nil && j.pinned {
 		j.end(0, ErrDropped)
-		j.scheduleSweep()
+		j.scheduleRefetch()
 	} else if j != nil {
 		f.remove(j)
 	}

@@ -18,9 +18,9 @@ import (
 type job struct {
 	f       *Fetcher
 	spec    Spec
-	pinned  bool      // swept whether used or not
+	pinned  bool      // refetched whether used or not
 	wanted  loop.Time // when a miss or a user last asked for it
-	overdue bool      // its sweep was skipped, as nobody had used it
+	overdue bool      // its refetch was skipped, as nobody had used it
 	timer   loop.Timer
 
 	// While the table is on its way:
@@ -128,7 +128,7 @@ func (j *job) checkAgainstGets(fresh *store.Table) error {
 	return fmt.Errorf("its paths differ from those that Gets return: %v", mismatch)
 }
 
-// adopt stores a table that has passed its checks, and has it swept.
+// adopt stores a table that has passed its checks, and has it refetched.
 func (f *Fetcher) adopt(spec Spec, fresh *store.Table) {
 	f.Install(fresh, fresh.Len())
 	if fresh.Paths != nil {
@@ -136,7 +136,7 @@ func (f *Fetcher) adopt(spec Spec, fresh *store.Table) {
 	}
 	j := f.job(spec)
 	j.pinned, j.overdue = fresh.Pinned, false
-	j.scheduleSweep()
+	j.scheduleRefetch()
 	f.Tidy()
 }
 
@@ -153,7 +153,7 @@ func (j *job) fail(err error) {
 	}
 	f.demand.Forget(&id.Shape)
 	j.end(0, err)
-	f.loop.After(&j.timer, f.backoffs.until(id)-f.loop.Now(), j.sweep)
+	f.loop.After(&j.timer, f.backoffs.until(id)-f.loop.Now(), j.refetch)
 	f.Tidy()
 }
 
@@ -169,8 +169,8 @@ func (j *job) end(records int, err error) {
 	j.f.loop.Open(&j.gate)
 }
 
-// scheduleSweep has the table fetched again shortly before it expires.
-func (j *job) scheduleSweep() {
+// scheduleRefetch has the table fetched again shortly before it expires.
+func (j *job) scheduleRefetch() {
 	f, now := j.f, j.f.loop.Now()
 	t := f.store.Table(j.spec.ID)
 	if t == nil {
@@ -183,17 +183,17 @@ func (j *job) scheduleSweep() {
 		// before their turn, and come on demand.
 		wait = fabric.Between(0.3, 0.98, max(expires-now, f.fabric.Budget.TablesPeriod()))
 	}
-	f.loop.After(&j.timer, wait, j.sweep)
+	f.loop.After(&j.timer, wait, j.refetch)
 }
 
-func (j *job) sweep() {
+func (j *job) refetch() {
 	f, id, now := j.f, j.spec.ID, j.f.loop.Now()
 	t := f.store.Table(id)
 	j.overdue = !j.pinned && (t == nil || t.Hits == 0)
 	switch wait := f.backoffs.until(id) - now; {
 	case j.overdue || j.fetching():
 	case wait > 0:
-		f.loop.After(&j.timer, wait, j.sweep)
+		f.loop.After(&j.timer, wait, j.refetch)
 	case !j.pinned && !InUse(t, f.store.TableTTL(t, 0), now):
 	default:
 		j.preferShared(j.fetchIfHarmless)

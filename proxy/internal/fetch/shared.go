@@ -62,8 +62,8 @@ func (j *job) preferShared(orElse func()) {
 // giveUp ends a fetch that was worth it only while it was free.
 func (j *job) giveUp() {
 	j.end(0, nil)
-	if !j.timer.Pending() && (j.pinned || j.f.store.Table(j.spec.ID) != nil) { // its sweep may have come meanwhile
-		j.f.loop.After(&j.timer, minGap, j.sweep)
+	if !j.timer.Pending() && (j.pinned || j.f.store.Table(j.spec.ID) != nil) { // its refetch may have come meanwhile
+		j.f.loop.After(&j.timer, minGap, j.refetch)
 	}
 	j.f.Tidy()
 }

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// maxTasks bounds the changed ports that wait to be read. More become one sweep.
+	// maxTasks bounds the changed ports that wait to be read. More become one rescan.
 	// As many again may wait to be read a second time.
 	maxTasks = 64
 
@@ -44,9 +44,9 @@ type task struct {
 	due       time.Time // zero until plan has drawn it
 }
 
-// job is what the worker does next: a sweep, or else a task.
+// job is what the worker does next: a rescan, or else a task.
 type job struct {
-	sweep bool
+	rescan bool
 	subject
 	task
 }
@@ -55,7 +55,7 @@ type job struct {
 type agenda struct {
 	tasks     map[subject]task
 	doubted   bool      // anything may have changed
-	sweepDue  time.Time // zero until plan has drawn it
+	rescanDue time.Time // zero until plan has drawn it
 	backoff   time.Duration
 	notBefore time.Time
 }
@@ -97,7 +97,7 @@ func (a *agenda) count(urgent bool) (n int) {
 
 func (a *agenda) doubt() {
 	if !a.doubted {
-		a.doubted, a.sweepDue = true, time.Time{}
+		a.doubted, a.rescanDue = true, time.Time{}
 	}
 }
 
@@ -109,7 +109,7 @@ func (a *agenda) hurry(now time.Time) {
 		a.notBefore = time.Time{}
 	}
 	if a.doubted {
-		a.sweepDue = now
+		a.rescanDue = now
 	}
 	for who, t := range a.tasks {
 		if t.urgent {
@@ -122,7 +122,7 @@ func (a *agenda) hurry(now time.Time) {
 // pace is how background work is spread.
 type pace struct {
 	crowd  float64       // work that costs the SA one second is spread over so many
-	period time.Duration // of sweeps, at least
+	period time.Duration // of rescans, at least
 	units  int
 }
 
@@ -130,13 +130,13 @@ func (p pace) spread(cost time.Duration) time.Duration { return time.Duration(p.
 
 // plan draws the times of new work.
 func (a *agenda) plan(now time.Time, p pace) {
-	if a.sweepDue.IsZero() {
+	if a.rescanDue.IsZero() {
 		spread := p.spread(portTableCost + time.Duration(p.units)*unitCost)
 		wait := rand.N(spread + 1)
 		if period := max(p.period, spread); !a.doubted {
 			wait = period*7/10 + rand.N(period/4+1) // so that it is whole before the last one is too old
 		}
-		a.sweepDue = now.Add(wait)
+		a.rescanDue = now.Add(wait)
 	}
 	for who, t := range a.tasks {
 		if t.due.IsZero() {
@@ -147,25 +147,25 @@ func (a *agenda) plan(now time.Time, p pace) {
 }
 
 // take removes and returns the job that is due. If there is none, it says when one will be.
-func (a *agenda) take(now time.Time, maySweep bool) (_ *job, due time.Time) {
+func (a *agenda) take(now time.Time, mayRescan bool) (_ *job, due time.Time) {
 	next := job{task: task{due: now.Add(idleAfter)}}
 	for who, t := range a.tasks {
 		if t.due.Before(next.due) {
 			next = job{subject: who, task: t}
 		}
 	}
-	if maySweep && !a.sweepDue.After(next.due) {
-		next = job{sweep: true, task: task{urgent: a.doubted, due: a.sweepDue}}
+	if mayRescan && !a.rescanDue.After(next.due) {
+		next = job{rescan: true, task: task{urgent: a.doubted, due: a.rescanDue}}
 	}
 	switch {
 	case a.notBefore.After(now):
 		return nil, a.notBefore
 	case next.due.After(now):
 		return nil, next.due
-	case next.sweep:
-		a.doubted, a.sweepDue = false, time.Time{}
+	case next.rescan:
+		a.doubted, a.rescanDue = false, time.Time{}
 		for who, t := range a.tasks {
-			if !t.announced { // the sweep reads it
+			if !t.announced { // the rescan reads it
 				next.urgent = next.urgent || t.urgent
 				a.drop(who)
 			}
@@ -182,9 +182,9 @@ func (a *agenda) failed(j *job, now time.Time) {
 	a.notBefore = now.Add(a.backoff/2 + rand.N(a.backoff/2))
 	_, superseded := a.tasks[j.subject]
 	switch {
-	case j.sweep && j.urgent:
+	case j.rescan && j.urgent:
 		a.doubt()
-	case j.sweep || superseded:
+	case j.rescan || superseded:
 	case j.urgent:
 		a.add(j.subject, j.task)
 	default:

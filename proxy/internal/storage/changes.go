@@ -59,7 +59,7 @@ func (r *Replica) PortChanged(guid mad.GUID) {
 func (r *Replica) LIDsChanged(ranges ...mad.LIDRange) {
 	r.change(func() {
 		for _, lids := range ranges {
-			// No port has LID 0, and a sweep that is to come reads them all.
+			// No port has LID 0, and a rescan that is to come reads them all.
 			for lid := max(1, lids.First); lid <= lids.Last && lid.IsUnicast() && !r.agenda.doubted; lid++ {
 				r.agenda.add(subject{lid: lid}, task{})
 			}
@@ -67,10 +67,10 @@ func (r *Replica) LIDsChanged(ranges ...mad.LIDRange) {
 	})
 }
 
-// EverythingChanged calls for a sweep. What is held serves until that is whole.
+// EverythingChanged calls for a rescan. What is held serves until that is whole.
 func (r *Replica) EverythingChanged() { r.change(r.agenda.doubt) }
 
-// change applies word of a change. A replica that is not in use is swept before it serves again.
+// change applies word of a change. A replica that is not in use is rescanned before it serves again.
 func (r *Replica) change(apply func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

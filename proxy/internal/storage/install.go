@@ -17,7 +17,7 @@ const (
 	retryRest = 5 * time.Second
 )
 
-// buildAside starts to read the units that a sweep found into t, which is swapped in when whole.
+// buildAside starts to read the units that a rescan found into t, which is swapped in when whole.
 func (r *Replica) buildAside(lookup sa.StorageLookup, found []sa.IOUnit, t *table) {
 	type place struct {
 		entry *entry
@@ -82,7 +82,7 @@ func (r *Replica) replacePort(lookup sa.StorageLookup, units []sa.IOUnit, j *job
 		t.remove(guid)
 		t.removeLID(units[0].LID)
 		if t.count()+len(units) > sa.MaxIOUnits {
-			r.agenda.doubt() // the sweep will fail, and say why
+			r.agenda.doubt() // the rescan will fail, and say why
 		} else if t != nil {
 			t.ports[guid] = e
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 // Changes overtake the SA's answers and each other at random. Two seconds after the last one,
-// the replica must list just the ports that are up and manage devices, with no sweep to help it.
+// the replica must list just the ports that are up and manage devices, with no rescan to help it.
 func TestRandomChangesAreFollowed(t *testing.T) {
 	const nodes, histories = 6, 150
 	for seed := range uint64(histories) {
@@ -35,7 +35,7 @@ func TestRandomChangesAreFollowed(t *testing.T) {
 					switch choice := random.IntN(8); {
 					case choice == 0:
 						f.replica.EverythingChanged()
-						go f.replica.Units(t.Context(), sweep)
+						go f.replica.Units(t.Context(), rescan)
 						continue
 					case down[node]:
 						f.UpWithNewLID(node)

@@ -1,6 +1,6 @@
 // Package storage keeps a replica of the fabric's I/O units, with their controllers and
 // services. It is built on first use, follows the changes that it is told of port by port, and
-// is swept for those that nobody announces. It has its own lock, and knows nothing of the engine.
+// is rescanned for those that nobody announces. It has its own lock, and knows nothing of the engine.
 package storage
 
 import (
@@ -30,8 +30,8 @@ type Config struct {
 	// Spread returns the time over which all nodes should spread work that costs the SA so much each.
 	Spread func(cost time.Duration) time.Duration
 	// InUse is told when the replica begins and ceases to need word of changes.
-	InUse func(bool)
-	Sweep func() time.Duration // the shortest period of sweeps
+	InUse  func(bool)
+	Rescan func() time.Duration // the shortest period of rescans
 }
 
 // Replica holds the I/O units that one port can reach. Its methods are safe for concurrent
@@ -48,8 +48,8 @@ type Replica struct {
 	started  bool          // the worker runs
 	pinned   bool
 	lastUse  time.Time
-	held     *table // nil until the first sweep is whole
-	next     *table // that of a sweep whose targets are being read
+	held     *table // nil until the first rescan is whole
+	next     *table // that of a rescan whose targets are being read
 	agenda   agenda
 	departed departures
 	job      *job      // the worker's, while it asks the SA
@@ -67,21 +67,21 @@ func New(cfg Config) *Replica {
 
 // Listing is what the replica holds at one moment.
 type Listing struct {
-	Units []sa.IOUnit
-	Swept time.Time // when the last whole sweep began
-	Stale bool      // a sweep is overdue or a change is unread, as when the SA is silent
+	Units   []sa.IOUnit
+	Scanned time.Time // when the last whole rescan began
+	Stale   bool      // a rescan is overdue or a change is unread, as when the SA is silent
 }
 
-// Units returns all units. It first reads whatever is known to have changed, and sweeps if the
-// last sweep is older than maxAge. If the SA fails at that, it returns what is held, as Stale.
+// Units returns all units. It first reads whatever is known to have changed, and rescans if the
+// last rescan is older than maxAge. If the SA fails at that, it returns what is held, as Stale.
 func (r *Replica) Units(ctx context.Context, maxAge time.Duration) (Listing, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	began, failures := time.Now(), r.failures
 	r.lastUse = began
 	r.start()
-	if r.held == nil || began.Sub(r.held.swept) > maxAge {
-		r.needSweep()
+	if r.held == nil || began.Sub(r.held.scanned) > maxAge {
+		r.needRescan()
 	}
 	for _, guid := range r.held.failed(began.Add(-retryRest)) {
 		r.agenda.later(subject{guid: guid}, task{try: lastRetry}, 0)
@@ -103,7 +103,7 @@ func (r *Replica) Units(ctx context.Context, maxAge time.Duration) (Listing, err
 			}
 			stale := r.behind(maxAge, began)
 			if failed || left <= 0 || !stale && r.held.whole() {
-				return Listing{r.held.list(), r.held.swept, stale}, nil
+				return Listing{r.held.list(), r.held.scanned, stale}, nil
 			}
 			giveUp = time.After(left)
 		}
@@ -126,13 +126,13 @@ func (r *Replica) Units(ctx context.Context, maxAge time.Duration) (Listing, err
 
 // behind reports whether what is held is too old for a query, or known to lack a change.
 func (r *Replica) behind(maxAge time.Duration, asked time.Time) bool {
-	return asked.Sub(r.held.swept) > maxAge && r.held.whenWhole.Before(asked) ||
+	return asked.Sub(r.held.scanned) > maxAge && r.held.whenWhole.Before(asked) ||
 		r.agenda.urgent() || r.job != nil && r.job.urgent || r.next != nil && r.next.urgent
 }
 
-// needSweep asks for a sweep, unless one is under way.
-func (r *Replica) needSweep() {
-	if r.next == nil && (r.job == nil || !r.job.sweep) {
+// needRescan asks for a rescan, unless one is under way.
+func (r *Replica) needRescan() {
+	if r.next == nil && (r.job == nil || !r.job.rescan) {
 		r.agenda.doubt()
 	}
 }
@@ -144,7 +144,7 @@ func (r *Replica) Pin() {
 	r.pinned = true
 	r.start()
 	if r.held == nil {
-		r.needSweep()
+		r.needRescan()
 	}
 	r.poke()
 }
@@ -180,7 +180,7 @@ type Status struct {
 	Units    int
 	Problems int // units that could not be read to the end
 	Bytes    int
-	Swept    time.Time // zero before the first sweep
+	Scanned  time.Time // zero before the first rescan
 }
 
 // Status does not count as use.
@@ -189,7 +189,7 @@ func (r *Replica) Status() Status {
 	defer r.mu.Unlock()
 	s := Status{InUse: r.inUse(time.Now())}
 	if r.held != nil {
-		s.Swept = r.held.swept
+		s.Scanned = r.held.scanned
 	}
 	for u := range r.held.units() {
 		s.Units++

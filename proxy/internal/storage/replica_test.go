@@ -20,7 +20,7 @@ import (
 	"github.com/saproxy/saproxy/proxy/sa"
 )
 
-const sweep = 10 * time.Minute
+const rescan = 10 * time.Minute
 
 // fixture is a replica on node 0.
 type fixture struct {
@@ -37,7 +37,7 @@ func withReplica(t *testing.T, nodes int, test func(*testing.T, *fixture)) {
 		f.crowd.Store(16)
 		p := f.Port(0)
 		f.replica = storage.New(storage.Config{
-			Port: p, SA: f, Sweep: func() time.Duration { return sweep }, InUse: f.inUse.Store,
+			Port: p, SA: f, Rescan: func() time.Duration { return rescan }, InUse: f.inUse.Store,
 			Local:  func() port.Info { info, _ := p.Info(); return info },
 			Spread: func(cost time.Duration) time.Duration { return cost * 50 * time.Duration(f.crowd.Load()) },
 		})
@@ -48,7 +48,7 @@ func withReplica(t *testing.T, nodes int, test func(*testing.T, *fixture)) {
 
 func (f *fixture) listing() storage.Listing {
 	f.t.Helper()
-	l, err := f.replica.Units(f.t.Context(), sweep)
+	l, err := f.replica.Units(f.t.Context(), rescan)
 	if err != nil {
 		f.t.Fatal(err)
 	}
@@ -205,7 +205,7 @@ func TestTrap144ComesBeforeTheSAKnows(t *testing.T) {
 	})
 }
 
-func TestManyChangesBecomeOneSpreadSweep(t *testing.T) {
+func TestManyChangesBecomeOneSpreadRescan(t *testing.T) {
 	withReplica(t, 500, func(t *testing.T, f *fixture) {
 		f.crowd.Store(5000)
 		f.Add(storagetest.Plain(), 1)
@@ -224,7 +224,7 @@ func TestManyChangesBecomeOneSpreadSweep(t *testing.T) {
 	})
 }
 
-func TestASweepIsSwappedInWhole(t *testing.T) {
+func TestARescanIsSwappedInWhole(t *testing.T) {
 	withReplica(t, 4, func(t *testing.T, f *fixture) {
 		f.Add(storagetest.Plain(), 1)
 		f.want("node1", 0)
@@ -236,8 +236,8 @@ func TestASweepIsSwappedInWhole(t *testing.T) {
 		for queries := []mad.Message(nil); len(queries) == 0; queries, _ = f.Traffic() {
 			time.Sleep(100 * time.Millisecond)
 		}
-		if after := time.Since(began); after < sweep/2 || after > sweep {
-			t.Errorf("the sweep came after %v", after)
+		if after := time.Since(began); after < rescan/2 || after > rescan {
+			t.Errorf("the rescan came after %v", after)
 		}
 		f.want("node1", 0)
 		time.Sleep(time.Second)
@@ -249,7 +249,7 @@ func TestItServesThroughAnOutage(t *testing.T) {
 	withReplica(t, 4, func(t *testing.T, f *fixture) {
 		f.Add(storagetest.Plain(), 1)
 		f.Freeze(true)
-		if _, err := f.replica.Units(t.Context(), sweep); !errors.Is(err, sa.ErrTimeout) {
+		if _, err := f.replica.Units(t.Context(), rescan); !errors.Is(err, sa.ErrTimeout) {
 			t.Errorf("with nothing held: %v", err)
 		}
 		f.Freeze(false)
@@ -312,7 +312,7 @@ func TestAPinnedReplicaSparesTheSAsLog(t *testing.T) {
 		}
 		f.SetPKeys(1, 0xffff, 0x8001)
 		f.want("node1", 0)
-		time.Sleep(sweep)
+		time.Sleep(rescan)
 		f.want("node1 node1", 0)
 	})
 }
@@ -357,10 +357,10 @@ func BenchmarkThousandTargets(b *testing.B) {
 			var r *storage.Replica
 			for b.Loop() {
 				r = storage.New(storage.Config{
-					Port: f.Port(0), SA: f, Sweep: func() time.Duration { return sweep }, InUse: func(bool) {},
+					Port: f.Port(0), SA: f, Rescan: func() time.Duration { return rescan }, InUse: func(bool) {},
 					Local: func() port.Info { return info }, Spread: func(cost time.Duration) time.Duration { return cost },
 				})
-				if l, err := r.Units(b.Context(), sweep); err != nil || len(l.Units) != 1000*len(pkeys) {
+				if l, err := r.Units(b.Context(), rescan); err != nil || len(l.Units) != 1000*len(pkeys) {
 					b.Fatal(len(l.Units), err)
 				}
 				r.Close()

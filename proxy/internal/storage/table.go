@@ -25,7 +25,7 @@ type entry struct {
 	reported []bool      // by unit: it has a state worth listing
 	reading  int         // units that are still being asked
 	finished time.Time
-	cancel   context.CancelFunc // ends the reading, unless that is a sweep's
+	cancel   context.CancelFunc // ends the reading, unless that is a rescan's
 }
 
 // newEntry returns an entry for the unread units of a port. Until they are read, they show what former held.
@@ -66,12 +66,12 @@ func (e *entry) failed() bool {
 	return e.reading == 0 && slices.ContainsFunc(e.units, func(u sa.IOUnit) bool { return u.State == sa.UnitSilent || u.State == sa.UnitRefused })
 }
 
-// table is the targets that a sweep found, with the changes since. A nil table is empty.
+// table is the targets that a rescan found, with the changes since. A nil table is empty.
 type table struct {
 	ports     map[mad.GUID]*entry
-	swept     time.Time // when the sweep began
+	scanned   time.Time // when the rescan began
 	whenWhole time.Time
-	urgent    bool // the sweep answers a doubt
+	urgent    bool // the rescan answers a doubt
 }
 
 func (t *table) port(guid mad.GUID) *entry {

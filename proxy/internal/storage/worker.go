@@ -24,7 +24,7 @@ func (w *worker) run() {
 		}
 	}()
 	for w.ctx.Err() == nil {
-		j, due, inUse := w.nextJob(pace{crowd: w.cfg.Spread(time.Second).Seconds(), period: w.cfg.Sweep()})
+		j, due, inUse := w.nextJob(pace{crowd: w.cfg.Spread(time.Second).Seconds(), period: w.cfg.Rescan()})
 		if inUse != w.told {
 			w.told = inUse
 			w.cfg.InUse(inUse)
@@ -73,7 +73,7 @@ func (w *worker) do(j *job) {
 	lookup, err := w.lookup(j)
 	var units []sa.IOUnit
 	if target := j.target(); err == nil {
-		if j.sweep {
+		if j.rescan {
 			target = sa.Target{}
 		}
 		units, err = lookup.Find(w.ctx, target)
@@ -92,8 +92,8 @@ func (w *worker) do(j *job) {
 		return
 	}
 	w.agenda.succeeded()
-	if j.sweep {
-		w.buildAside(lookup, units, &table{ports: map[mad.GUID]*entry{}, swept: began, urgent: j.urgent})
+	if j.rescan {
+		w.buildAside(lookup, units, &table{ports: map[mad.GUID]*entry{}, scanned: began, urgent: j.urgent})
 	} else {
 		w.replacePort(lookup, units, j)
 	}
@@ -133,7 +133,7 @@ func (w *worker) unshared(j *job) func(req mad.Message) bool {
 		pkey mad.PKey // 0 stands for the port itself
 	}
 	known := map[path]bool{}
-	if j.sweep && !j.urgent && w.held != nil && w.lastUse.Before(w.held.whenWhole) {
+	if j.rescan && !j.urgent && w.held != nil && w.lastUse.Before(w.held.whenWhole) {
 		for u := range w.held.units() {
 			known[path{u.LID, 0}], known[path{u.LID, u.PKey}] = true, true
 		}

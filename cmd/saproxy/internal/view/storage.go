@@ -11,7 +11,7 @@ func (p *page) storage(s *proxy.StorageStatus) {
 	if s == nil {
 		return
 	}
-	look, text := plain, fmt.Sprintf("%s, %s, swept %s ago", Plural(s.Units, "I/O unit", "I/O units"), size(s.Bytes), Age(seconds(s.Age)))
+	look, text := plain, fmt.Sprintf("%s, %s, scanned %s ago", Plural(s.Units, "I/O unit", "I/O units"), size(s.Bytes), Age(seconds(s.Age)))
 	if !s.InUse {
 		text += ", idle"
 	}

@@ -13,8 +13,8 @@ import (
 	"github.com/saproxy/saproxy/rmpp"
 )
 
-// minSweep is the fewest awaited requests among which expired ones are looked for.
-const minSweep = 64
+// minPurge is the fewest awaited requests among which expired ones are looked for.
+const minPurge = 64
 
 type agent struct {
 	link    *Link
@@ -28,7 +28,7 @@ type agent struct {
 	// Guarded by link.mu.
 	closed  bool
 	awaited map[uint32]time.Time // deadlines, by the TID's low half
-	sweepAt int
+	purgeAt int
 	backlog backlog
 }
 
@@ -104,18 +104,18 @@ func (l *Link) single(m mad.Message, segmented bool) mad.Message {
 }
 
 // await makes the response to a request welcome until its timeout. Nothing happens at
-// that time, so it takes no timer: expired requests are swept out as others are added.
+// that time, so it takes no timer: expired requests are purged as others are added.
 func (a *agent) await(t transaction, timeout time.Duration) error {
 	now, id := time.Now(), uint32(t.tid)
 	if now.Before(a.awaited[id]) {
 		return fmt.Errorf("a request with TID %#x is still in flight", id)
 	}
-	if len(a.awaited) >= a.sweepAt {
+	if len(a.awaited) >= a.purgeAt {
 		a.forgetExpired()
 		if len(a.awaited) >= maxAwaited {
 			return fmt.Errorf("%d requests are already in flight", maxAwaited)
 		}
-		a.sweepAt = min(max(minSweep, 2*len(a.awaited)), maxAwaited)
+		a.purgeAt = min(max(minPurge, 2*len(a.awaited)), maxAwaited)
 	}
 	// What is left of an earlier use of the TID must not swallow the new response.
 	a.link.dropOutbound(t)

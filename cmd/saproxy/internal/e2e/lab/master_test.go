@@ -164,10 +164,10 @@ func TestNodeFollowsChangesWithoutASweep(t *testing.T) {
 			mad.PathRecord{SGID: local.GID(), DGID: mad.NewGID(mad.DefaultPrefix, alias)}.Append(nil))}
 		old := l.hold()
 		t.Logf("agreed %v after the SA", l.follow(func() {
-			const attrGUIDInfo, secondGUID = 0x30, 3 | 0x10<<1
+			const secondGUID = 3 | 0x10<<1
 			record := binary.BigEndian.AppendUint64(make([]byte, 16), alias)
 			binary.BigEndian.PutUint16(record, uint16(l.Info(peer).LID))
-			ask(t, newClient(t, l.Port(peer)), mad.NewRequest(mad.Set, attrGUIDInfo, secondGUID, record))
+			ask(t, newClient(t, l.Port(peer)), mad.NewRequest(mad.Set, mad.AttrGUIDInfoRecord, secondGUID, record))
 			l.hurry(old)
 		}).Round(time.Millisecond))
 	})

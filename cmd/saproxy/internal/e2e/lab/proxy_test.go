@@ -93,9 +93,8 @@ const (
 
 // rdmaCM returns rdma_cm's query for a TCP port of a host.
 func rdmaCM(to lab.Host, tcpPort uint16) mad.Message {
-	const tcpPortSpace = 0x0106 << 16
 	return pathQuery(mad.Get, to, rdmaCMMask,
-		mad.PathRecord{ServiceID: tcpPortSpace | mad.ServiceID(tcpPort), Reversible: true, NumbPath: 1, PKey: mad.DefaultPKey})
+		mad.PathRecord{ServiceID: mad.TCPService(tcpPort), Reversible: true, NumbPath: 1, PKey: mad.DefaultPKey})
 }
 
 // ipoib returns IPoIB's query for a host in a partition, less the TClass: with it, the

@@ -178,10 +178,10 @@ func TestMasterKeepsLimitedMembersCoherent(t *testing.T) {
 
 	n.queries = []mad.Message{pathInPartition(mad.NewGID(mad.DefaultPrefix, alias.guid()), 0x8010, 1)}
 	n.follow(t, "an alias GUID", func() {
-		const attrGUIDInfo, secondGUID = 0x30, 3 | 0x10<<1
+		const secondGUID = 3 | 0x10<<1
 		record := binary.BigEndian.AppendUint64(make([]byte, 16), uint64(alias.guid()))
 		binary.BigEndian.PutUint16(record, uint16(bystander.lid(t)))
-		newAsker(t, bystander).set(t, smNode.addr(t), attrGUIDInfo, secondGUID, record)
+		newAsker(t, bystander).set(t, smNode.addr(t), mad.AttrGUIDInfoRecord, secondGUID, record)
 		hurry()
 	})
 
