@@ -16,7 +16,7 @@ import (
 func TestDeployment(t *testing.T) {
 	const (
 		config = "/etc/saproxy/saproxy.toml"
-		prolog = "timeout 20 /usr/bin/saproxy preload --only rdma_cm >/dev/null 2>&1\nexit 0"
+		prolog = "timeout 25 /usr/bin/saproxy preload --only rdma_cm --if-needed --job-nodes 16 --timeout 20s >/dev/null 2>&1\nexit 0"
 	)
 	sh := func(script string, wants ...string) {
 		t.Helper()
