@@ -107,9 +107,10 @@ func takeTurns(ctx context.Context, job control.Job, portsPerNode int) func(prox
 			return "this node's turn would come too late, so the table comes on demand"
 		}
 		select {
-		case <-ctx.Done():
+		case <-ctx.Done(): // as on all nodes at once, when the job is cancelled
+			return "the command has ended"
 		case <-time.After(turn):
+			return ""
 		}
-		return ""
 	}
 }

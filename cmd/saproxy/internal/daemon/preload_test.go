@@ -155,6 +155,14 @@ func TestTheNodesOfAJobLeaveTheSAHalfIdle(t *testing.T) {
 	}
 }
 
+func TestACancelledJobFetchesNothing(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if takeTurns(ctx, control.Job{Nodes: 1000, MaxWait: 1000 * time.Hour}, 1)(proxy.TableCost{Time: time.Minute}) == "" {
+		t.Error("the table was admitted")
+	}
+}
+
 func TestPreloadWaitsForALateMaster(t *testing.T) {
 	var site *simmaster.Site
 	prepare := func(f *sim.Fabric, cfg *proxy.Config) {

@@ -58,9 +58,9 @@ mlx5_7:1  down
 
   queries   13,999,993 hits (99.9%), 7 misses
   SA        280 queries sent, 13,999,720 saved
-  ways in   kernel, agent
-  master    mlx5_[0-3]:1: LID 1
   DEGRADED  mlx5_[4-6]:1: not steered\x1b
+  master    mlx5_[0-3]:1: LID 1
+  ways in   kernel, agent
 
 'saproxy status --port PORT' shows a port in full.
 `

@@ -100,7 +100,8 @@ type remark struct {
 	label, text string
 }
 
-var remarkOrder = []string{"SA", "ways in", "master", "storage", "warning", "DEGRADED"}
+// remarkOrder has the worst first, as --watch cuts a long screen at the bottom.
+var remarkOrder = []string{"SA", "DEGRADED", "warning", "storage", "master", "ways in"}
 
 func remarks(s control.PortStatus) (said []remark) {
 	if isActive(s) {
