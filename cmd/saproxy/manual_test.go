@@ -236,10 +236,11 @@ func startSimDaemon(t *testing.T, configuration string) {
 func TestManualCommandLines(t *testing.T) {
 	samples, ran := manualSamples(t, "sh", "bash", "shell", "console", ""), 0
 	startSimDaemon(t, "[access]\napi_override = true")
+	site := strings.NewReplacer(config.DefaultPath, "docs/deploy/saproxy.toml", "$SLURM_JOB_NUM_NODES", "16")
 	for _, s := range samples {
 		for _, c := range s.invocations() {
 			for i, arg := range c.args {
-				c.args[i] = strings.Replace(arg, config.DefaultPath, "docs/deploy/saproxy.toml", 1)
+				c.args[i] = site.Replace(arg)
 			}
 			cmd, err := resolve(c.args)
 			if err != nil {
