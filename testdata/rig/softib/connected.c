@@ -11,9 +11,24 @@
 struct work {
 	struct list_head link;
 	struct ib_send_wr wr;
-	struct ib_sge local[MAX_SGE];
-	struct ib_sge remote;		/* for RDMA */
+	u32 length;
+	struct buffer local;
+	struct buffer remote;	/* for RDMA */
+	u32 key;		/* for a fast registration */
+	int access;
+	u8 inlined[];		/* what local points to, if the request was inline */
 };
+
+static bool is_rdma(const struct ib_send_wr *wr)
+{
+	return wr->opcode == IB_WR_RDMA_READ || wr->opcode == IB_WR_RDMA_WRITE ||
+	       wr->opcode == IB_WR_RDMA_WRITE_WITH_IMM;
+}
+
+static bool has_immediate(const struct ib_send_wr *wr)
+{
+	return wr->opcode == IB_WR_SEND_WITH_IMM || wr->opcode == IB_WR_RDMA_WRITE_WITH_IMM;
+}
 
 static struct port *qp_port(const struct qp *qp)
 {
@@ -26,7 +41,7 @@ static struct qp *find_peer(const struct qp *qp)
 	struct qp *peer;
 	int i;
 
-	for (i = 0; i < NUM_HCAS; i++) {
+	for (i = 0; i < num_hcas; i++) {
 		if (!port_has_lid(&hcas[i]->port, qp->peer_lid))
 			continue;
 		list_for_each_entry(peer, &hcas[i]->qps, link)
@@ -49,32 +64,19 @@ static bool path_works(const struct qp *qp, const struct qp *peer)
 
 static bool local_memory_allows(const struct qp *qp, const struct work *w)
 {
-	int i, access = w->wr.opcode == IB_WR_RDMA_READ ? IB_ACCESS_LOCAL_WRITE : 0;
-
-	for (i = 0; i < w->wr.num_sge; i++)
-		if (!memory_allows(qp, &w->local[i], access))
-			return false;
-	return true;
+	return is_inline(qp, &w->wr) ||
+	       memory_allows(qp, &w->local, w->wr.opcode == IB_WR_RDMA_READ ? IB_ACCESS_LOCAL_WRITE : 0);
 }
 
-/* Copies between the request's own buffers and one of the peer's. */
-static void transfer(const struct work *w, const struct ib_sge *remote)
+static void transfer(const struct buffer *to, const struct buffer *from, u32 length)
 {
 	static u8 chunk[PAGE_SIZE];
-	const struct ib_sge *local;
-	u32 total = 0, at, n;
+	u32 at, n;
 
-	for (local = w->local; local < w->local + w->wr.num_sge; local++) {
-		for (at = 0; at < local->length; at += n, total += n) {
-			n = min_t(u32, local->length - at, sizeof(chunk));
-			if (w->wr.opcode == IB_WR_RDMA_READ) {
-				memory_load(remote, total, chunk, n);
-				memory_store(local, at, chunk, n);
-			} else {
-				memory_load(local, at, chunk, n);
-				memory_store(remote, total, chunk, n);
-			}
-		}
+	for (at = 0; at < length; at += n) {
+		n = min_t(u32, length - at, sizeof(chunk));
+		memory_load(from, at, chunk, n);
+		memory_store(to, at, chunk, n);
 	}
 }
 
@@ -85,28 +87,42 @@ static enum ib_wc_status do_rdma(const struct work *w, const struct qp *peer)
 
 	if (!(peer->access & access) || !memory_allows(peer, &w->remote, access))
 		return IB_WC_REM_ACCESS_ERR;
-	transfer(w, &w->remote);
+	if (w->wr.opcode == IB_WR_RDMA_READ)
+		transfer(&w->local, &w->remote, w->length);
+	else
+		transfer(&w->remote, &w->local, w->length);
 	return IB_WC_SUCCESS;
 }
 
-static enum ib_wc_status do_send(const struct work *w, struct qp *peer,
-				 const struct recv_buffer *buf)
+static enum ib_wc_status do_send(const struct work *w, const struct qp *peer,
+				 const struct buffer *to)
+{
+	if (w->length > buffer_length(to))
+		return IB_WC_LOC_LEN_ERR;
+	if (!memory_allows(peer, to, IB_ACCESS_LOCAL_WRITE))
+		return IB_WC_LOC_PROT_ERR;
+	if (w->wr.opcode == IB_WR_SEND_WITH_INV && !memory_invalidate(peer, w->wr.ex.invalidate_rkey))
+		return IB_WC_LOC_ACCESS_ERR;
+	transfer(to, &w->local, w->length);
+	return IB_WC_SUCCESS;
+}
+
+/* Carries out a request that takes one of the peer's receives: a send, or a write with an immediate. */
+static enum ib_wc_status deliver(const struct work *w, struct qp *peer, const struct receive *r)
 {
 	struct ib_wc wc = {
-		.wr_id = buf->wr_id,
-		.opcode = IB_WC_RECV,
+		.wr_id = r->wr_id,
+		.status = is_send(&w->wr) ? do_send(w, peer, &r->buffer) : do_rdma(w, peer),
+		.opcode = is_send(&w->wr) ? IB_WC_RECV : IB_WC_RECV_RDMA_WITH_IMM,
 		.qp = &peer->ibqp,
-		.byte_len = sge_total(&w->wr),
-		.wc_flags = w->wr.opcode == IB_WR_SEND_WITH_IMM ? IB_WC_WITH_IMM : 0,
-		.ex.imm_data = w->wr.ex.imm_data,
+		.byte_len = w->length,
+		.ex.imm_data = w->wr.ex.imm_data,	/* or the key to invalidate */
 	};
 
-	if (wc.byte_len > buf->sge.length)
-		wc.status = IB_WC_LOC_LEN_ERR;
-	else if (!memory_allows(peer, &buf->sge, IB_ACCESS_LOCAL_WRITE))
-		wc.status = IB_WC_LOC_PROT_ERR;
-	else
-		transfer(w, &buf->sge);
+	if (has_immediate(&w->wr))
+		wc.wc_flags = IB_WC_WITH_IMM;
+	else if (w->wr.opcode == IB_WR_SEND_WITH_INV)
+		wc.wc_flags = IB_WC_WITH_INVALIDATE;
 	cq_add(peer->ibqp.recv_cq, wc);
 	return wc.status == IB_WC_SUCCESS ? IB_WC_SUCCESS : IB_WC_REM_OP_ERR;
 }
@@ -115,20 +131,24 @@ static enum ib_wc_status do_send(const struct work *w, struct qp *peer,
 static bool carry_out(struct qp *qp, const struct work *w, enum ib_wc_status *status)
 {
 	struct qp *peer = find_peer(qp);
-	struct recv_buffer buf;
+	struct receive r;
 
 	if (qp->state != IB_QPS_RTS)
 		*status = IB_WC_WR_FLUSH_ERR;
+	else if (w->wr.opcode == IB_WR_REG_MR)
+		*status = memory_register(qp, w->key, w->access) ? IB_WC_SUCCESS : IB_WC_MW_BIND_ERR;
+	else if (w->wr.opcode == IB_WR_LOCAL_INV)
+		*status = memory_invalidate(qp, w->wr.ex.invalidate_rkey) ? IB_WC_SUCCESS : IB_WC_MW_BIND_ERR;
 	else if (!local_memory_allows(qp, w))
 		*status = IB_WC_LOC_PROT_ERR;
 	else if (peer && peer->state == IB_QPS_INIT)
 		return false;
 	else if (!peer || !path_works(qp, peer))
 		*status = IB_WC_RETRY_EXC_ERR;
-	else if (!is_send(&w->wr))
+	else if (is_rdma(&w->wr) && !has_immediate(&w->wr))
 		*status = do_rdma(w, peer);
-	else if (kfifo_get(&peer->buffers, &buf))
-		*status = do_send(w, peer, &buf);
+	else if (kfifo_get(&receive_queue_of(peer)->posted, &r))
+		*status = deliver(w, peer, &r);
 	else
 		return false;
 	return true;
@@ -144,7 +164,7 @@ static void run_queue(struct qp *qp)
 			return;
 		/* A QP that is reset or destroyed drops its work silently. */
 		if (qp->state != IB_QPS_RESET) {
-			qp_complete_send(qp, &w->wr, status);
+			qp_complete_send(qp, &w->wr, w->length, status);
 			if (status != IB_WC_SUCCESS)
 				qp_fail(qp);
 		}
@@ -169,25 +189,37 @@ void connected_progress(struct qp *qp)
 
 int connected_send(struct qp *qp, const struct ib_send_wr *wr)
 {
-	bool rdma = wr->opcode == IB_WR_RDMA_READ || wr->opcode == IB_WR_RDMA_WRITE;
+	bool on_region = wr->opcode == IB_WR_REG_MR || wr->opcode == IB_WR_LOCAL_INV;
+	struct buffer local = buffer_of(wr->sg_list, on_region ? 0 : wr->num_sge);
+	u64 length = buffer_length(&local);
+	bool inlined = is_inline(qp, wr);
 	struct work *w;
 
-	if ((!rdma && !is_send(wr)) || wr->num_sge > MAX_SGE || sge_total(wr) > MAX_MESSAGE ||
-	    qp->state < IB_QPS_RTS)
+	if ((!is_rdma(wr) && !is_send(wr) && !on_region) ||
+	    length > (inlined ? MAX_INLINE : MAX_MESSAGE) || qp->state < IB_QPS_RTS)
 		return -EINVAL;
 	if (qp->num_pending == MAX_QUEUE_DEPTH)
 		return -ENOMEM;
-	w = kzalloc(sizeof(*w), GFP_ATOMIC);
+	w = kzalloc(struct_size(w, inlined, inlined ? length : 0), GFP_ATOMIC);
 	if (!w)
 		return -ENOMEM;
+	if (inlined && !memory_load_inline(&local, w->inlined)) {
+		kfree(w);
+		return -EFAULT;
+	}
 	w->wr = *wr;
-	w->wr.sg_list = memcpy(w->local, wr->sg_list, wr->num_sge * sizeof(*w->local));
-	if (rdma)
-		w->remote = (struct ib_sge){
+	w->length = length;
+	w->local = inlined ? (struct buffer){ { { .addr = (u64)w->inlined, .length = length } } } : local;
+	if (is_rdma(wr))
+		w->remote.sge[0] = (struct ib_sge){
 			.addr = rdma_wr(wr)->remote_addr,
-			.length = sge_total(wr),
+			.length = length,
 			.lkey = rdma_wr(wr)->rkey,
 		};
+	if (wr->opcode == IB_WR_REG_MR) {
+		w->key = reg_wr(wr)->key;
+		w->access = reg_wr(wr)->access;
+	}
 	list_add_tail(&w->link, &qp->pending);
 	qp->num_pending++;
 	run_queue(qp);

@@ -122,7 +122,7 @@ void control_init(void)
 	debugfs_create_file_unsafe("reset", 0200, root, NULL, &reset_fops);
 	debugfs_create_file("trace", 0400, root, NULL, &trace_fops);
 	debugfs_create_u32("trace_overruns", 0600, root, &trace_overruns);
-	for (i = 0; i < NUM_HCAS; i++) {
+	for (i = 0; i < num_hcas; i++) {
 		struct dentry *dir = debugfs_create_dir(dev_name(&hcas[i]->ibdev.dev), root);
 
 		debugfs_create_file_unsafe("link", 0600, dir, hcas[i], &link_fops);

@@ -36,10 +36,9 @@ static void address_packet(struct packet *pkt, struct qp *qp, const struct ib_ud
 
 int datagram_send(struct qp *qp, const struct ib_send_wr *wr)
 {
-	const struct ib_sge *sge;
+	struct buffer data = buffer_of(wr->sg_list, wr->num_sge);
+	u64 len = buffer_length(&data);
 	struct packet *pkt;
-	u64 len = sge_total(wr);
-	u8 *at;
 
 	if (!is_send(wr) || len > MAX_PAYLOAD)
 		return -EINVAL;
@@ -48,20 +47,18 @@ int datagram_send(struct qp *qp, const struct ib_send_wr *wr)
 	pkt = packet_alloc(to_hca(qp->ibqp.device), len);
 	if (!pkt)
 		return -ENOMEM;
-	at = pkt->data;
-	for (sge = wr->sg_list; sge < wr->sg_list + wr->num_sge; at += sge++->length) {
-		if (!memory_allows(qp, sge, 0)) {
-			kfree(pkt);
-			qp_complete_send(qp, wr, IB_WC_LOC_PROT_ERR);
-			return 0;
-		}
-		memory_load(sge, 0, at, sge->length);
+	if (is_inline(qp, wr) ? !memory_load_inline(&data, pkt->data) : !memory_allows(qp, &data, 0)) {
+		kfree(pkt);
+		qp_complete_send(qp, wr, len, IB_WC_LOC_PROT_ERR);
+		return 0;
 	}
+	if (!is_inline(qp, wr))
+		memory_load(&data, 0, pkt->data, len);
 	pkt->has_imm = wr->opcode == IB_WR_SEND_WITH_IMM;
 	pkt->imm = wr->ex.imm_data;
 	address_packet(pkt, qp, ud_wr(wr));
 	wire_send(pkt);
-	qp_complete_send(qp, wr, IB_WC_SUCCESS);
+	qp_complete_send(qp, wr, len, IB_WC_SUCCESS);
 	return 0;
 }
 
@@ -85,21 +82,21 @@ static void qp_receive(const struct port *p, struct qp *qp, const struct packet 
 {
 	u32 len = sizeof(pkt->grh) + pkt->len;
 	int pkey_index = admit(p, qp, pkt);
-	struct recv_buffer buf;
+	struct receive r;
 	bool writable;
 
 	if (pkey_index < 0 || !qp_can_receive(qp) || is_dead(qp) ||
-	    !kfifo_peek(&qp->buffers, &buf) || buf.sge.length < len)
+	    !kfifo_peek(&qp->own.posted, &r) || buffer_length(&r.buffer) < len)
 		return;
-	kfifo_skip(&qp->buffers);
-	writable = memory_allows(qp, &buf.sge, IB_ACCESS_LOCAL_WRITE);
+	kfifo_skip(&qp->own.posted);
+	writable = memory_allows(qp, &r.buffer, IB_ACCESS_LOCAL_WRITE);
 	if (writable) {
 		/* A datagram's buffer starts with room for a GRH, present or not. */
-		memory_store(&buf.sge, 0, &pkt->grh, sizeof(pkt->grh));
-		memory_store(&buf.sge, sizeof(pkt->grh), pkt->data, pkt->len);
+		memory_store(&r.buffer, 0, &pkt->grh, sizeof(pkt->grh));
+		memory_store(&r.buffer, sizeof(pkt->grh), pkt->data, pkt->len);
 	}
 	cq_add(qp->ibqp.recv_cq, (struct ib_wc){
-		.wr_id = buf.wr_id,
+		.wr_id = r.wr_id,
 		.status = writable ? IB_WC_SUCCESS : IB_WC_LOC_PROT_ERR,
 		.opcode = IB_WC_RECV,
 		.qp = &qp->ibqp,

@@ -5,8 +5,12 @@
 #include "softib.h"
 
 DEFINE_SPINLOCK(subnet_lock);
-struct hca *hcas[NUM_HCAS];
+struct hca *hcas[MAX_HCAS];
 struct ib_switch the_switch;
+
+int num_hcas = MAX_HCAS;
+module_param(num_hcas, int, 0444);
+MODULE_PARM_DESC(num_hcas, "How many HCAs there are, from 1 to 16");
 
 int smi_node = -1;
 module_param(smi_node, int, 0444);
@@ -70,7 +74,7 @@ static void switch_reset(void)
 	memset(the_switch.lft, 0xff, sizeof(the_switch.lft));
 	caps[0] = cpu_to_be16(NUM_LFT_LIDS);	/* LinearFDBCap */
 	caps[2] = cpu_to_be16(1024);		/* MulticastFDBCap */
-	for (i = 0; i <= NUM_HCAS; i++)
+	for (i = 0; i <= num_hcas; i++)
 		port_reset(&the_switch.ports[i], GUID_BASE + 0x1000,
 			   IB_PORT_TRAP_SUP | IB_PORT_SL_MAP_SUP);
 	/* A base management port has no link to bring up. */
@@ -100,7 +104,7 @@ void subnet_reset(void)
 	int i;
 
 	switch_reset();
-	for (i = 0; i < NUM_HCAS; i++) {
+	for (i = 0; i < num_hcas; i++) {
 		hca_reset(hcas[i]);
 		hca_set_core_cap(hcas[i], RDMA_CORE_CAP_IB_GRH_REQUIRED, false);
 		hca_event(hcas[i], IB_EVENT_PORT_ERR);
@@ -129,10 +133,12 @@ static struct hca *hca_alloc(int index)
 	ib_set_device_ops(&hca->ibdev, &device_ops);
 	ib_set_device_ops(&hca->ibdev, &cq_ops);
 	ib_set_device_ops(&hca->ibdev, &qp_ops);
+	ib_set_device_ops(&hca->ibdev, &receive_ops);
 	ib_set_device_ops(&hca->ibdev, &memory_ops);
 	/* Programs share no memory with this device: they post and poll by system call. */
 	hca->ibdev.uverbs_cmd_mask |=
 		BIT_ULL(IB_USER_VERBS_CMD_POST_SEND) | BIT_ULL(IB_USER_VERBS_CMD_POST_RECV) |
+		BIT_ULL(IB_USER_VERBS_CMD_POST_SRQ_RECV) |
 		BIT_ULL(IB_USER_VERBS_CMD_POLL_CQ) | BIT_ULL(IB_USER_VERBS_CMD_REQ_NOTIFY_CQ);
 	return hca;
 }
@@ -143,7 +149,7 @@ static int add_smi_device(void)
 
 	if (smi_node < 0)
 		return 0;
-	if (smi_node >= NUM_HCAS)
+	if (smi_node >= num_hcas)
 		return -EINVAL;
 	smi_device = hca_alloc(smi_node);
 	if (!smi_device)
@@ -166,7 +172,7 @@ static void teardown(int registered)
 	for (i = 0; i < registered; i++)
 		ib_unregister_device(&hcas[i]->ibdev);
 	wire_drain();
-	for (i = 0; i < NUM_HCAS && hcas[i]; i++)
+	for (i = 0; i < num_hcas && hcas[i]; i++)
 		ib_dealloc_device(&hcas[i]->ibdev);
 	root_device_unregister(parent);
 }
@@ -175,18 +181,20 @@ static int __init softib_init(void)
 {
 	int i, err;
 
+	if (num_hcas < 1 || num_hcas > MAX_HCAS)
+		return -EINVAL;
 	parent = root_device_register("softib");
 	if (IS_ERR(parent))
 		return PTR_ERR(parent);
 	switch_reset();
-	for (i = 0; i < NUM_HCAS; i++) {
+	for (i = 0; i < num_hcas; i++) {
 		hcas[i] = hca_alloc(i);
 		if (!hcas[i]) {
 			teardown(0);
 			return -ENOMEM;
 		}
 	}
-	for (i = 0; i < NUM_HCAS; i++) {
+	for (i = 0; i < num_hcas; i++) {
 		/* Without a DMA device, buffer addresses are kernel pointers. */
 		err = ib_register_device(&hcas[i]->ibdev, "sib%d", NULL);
 		if (err) {
@@ -196,7 +204,7 @@ static int __init softib_init(void)
 	}
 	err = add_smi_device();
 	if (err) {
-		teardown(NUM_HCAS);
+		teardown(num_hcas);
 		return err;
 	}
 	control_init();
@@ -211,7 +219,7 @@ static void __exit softib_exit(void)
 		ib_unregister_device(&smi_device->ibdev);
 		ib_dealloc_device(&smi_device->ibdev);
 	}
-	teardown(NUM_HCAS);
+	teardown(num_hcas);
 }
 
 module_init(softib_init);

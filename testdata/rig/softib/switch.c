@@ -4,7 +4,7 @@
 
 static void leave_by(u8 port, struct packet *pkt)
 {
-	if (port < 1 || port > NUM_HCAS || port_state(&the_switch.ports[port]) == IB_PORT_DOWN)
+	if (port < 1 || port > num_hcas || port_state(&the_switch.ports[port]) == IB_PORT_DOWN)
 		return;
 	pkt->slid = PERMISSIVE_LID;
 	hca_receive(hcas[port - 1], pkt);

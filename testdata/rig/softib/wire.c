@@ -99,7 +99,7 @@ static void route(struct packet *pkt)
 			switch_receive(pkt);
 		return;
 	}
-	for (i = 0; i < NUM_HCAS; i++)
+	for (i = 0; i < num_hcas; i++)
 		if (multicast || port_has_lid(&hcas[i]->port, pkt->dlid))
 			deliver(hcas[i], pkt);
 }
