@@ -19,12 +19,13 @@ func TestGoAPI(t *testing.T) {
 	if _, err := exec.LookPath("apidiff"); err != nil {
 		missing(t, `apidiff is missing: "make compat" installs it`)
 	}
-	build(t)
-	api := filepath.Join(t.TempDir(), "api")
-	run(t, released.tree, "apidiff", "-m", "-w", api, module)
-	if report := run(t, current.tree, "apidiff", "-m", "-incompatible", api, module); report != "" {
-		t.Errorf("incompatible changes:\n%s", report)
-	}
+	eachRelease(t, func(t *testing.T, released, current version) {
+		api := filepath.Join(t.TempDir(), "api")
+		run(t, released.tree, "apidiff", "-m", "-w", api, module)
+		if report := run(t, current.tree, "apidiff", "-m", "-incompatible", api, module); report != "" {
+			t.Errorf("incompatible changes:\n%s", report)
+		}
+	})
 }
 
 var (
@@ -34,7 +35,7 @@ var (
 )
 
 func TestCommandsAndFlags(t *testing.T) {
-	keepsAll(t, 150, func(v version) set {
+	keepsAll(t, 150, func(t *testing.T, v version) set {
 		found := set{}
 		var visit func(command string)
 		visit = func(command string) {
@@ -64,7 +65,7 @@ func TestCommandsAndFlags(t *testing.T) {
 // The error for an unknown key lists the known ones.
 func TestConfigKeys(t *testing.T) {
 	known := regexp.MustCompile(`unknown key .*(?:are|takes) (.*)`)
-	keepsAll(t, 45, func(v version) set {
+	keepsAll(t, 45, func(t *testing.T, v version) set {
 		keysBeside := func(text string) []string {
 			check := exec.Command(v.binary, "policy", "check", "/dev/stdin")
 			check.Stdin = strings.NewReader(text + "\nunknown = 1")
@@ -95,7 +96,7 @@ func TestMetrics(t *testing.T) {
 	series := regexp.MustCompile(`(?m)^(?:# TYPE saproxy_.*|saproxy_\w+(?:\{.*\})?)`)
 	// Of the labels, only these have values that may come and go.
 	varying := regexp.MustCompile(`(version|le)=".*?"`)
-	keepsAll(t, 70, func(v version) set {
+	keepsAll(t, 70, func(t *testing.T, v version) set {
 		daemon := v.startDaemon(t, "--metrics", "127.0.0.1:0")
 		defer daemon.Stop(t)
 		url := regexp.MustCompile(`http://127\.0\.0\.1:\d+/metrics`)
@@ -117,7 +118,7 @@ func TestMetrics(t *testing.T) {
 // TestJSONOutput does not see a field that is left out while empty, so this looks in the source.
 func TestJSONFieldNames(t *testing.T) {
 	tag := regexp.MustCompile("`json:\"(\\w+)")
-	keepsAll(t, 100, func(v version) set {
+	keepsAll(t, 100, func(t *testing.T, v version) set {
 		found := set{}
 		for _, name := range v.files(t, ".go") {
 			if !strings.HasSuffix(name, "_test.go") {

@@ -41,7 +41,7 @@ func leaves(t *testing.T, stream string, visit func(place string, value any)) {
 func TestJSONOutput(t *testing.T) {
 	const capture, rules = " cmd/saproxy/internal/inspect/testdata/daemon.pcapng", " cmd/saproxy/internal/config/testdata/first-release.toml"
 	index := regexp.MustCompile(`\[\d+\]`)
-	keepsAll(t, 200, func(v version) set {
+	keepsAll(t, 200, func(t *testing.T, v version) set {
 		defer v.startDaemon(t).Stop(t)
 		found := set{}
 		for _, command := range []string{
@@ -58,45 +58,51 @@ func TestJSONOutput(t *testing.T) {
 }
 
 func TestStoredCapturesReadTheSame(t *testing.T) {
-	build(t)
-	recorded := filepath.Join(t.TempDir(), "recorded.pcapng")
-	daemon := released.startDaemon(t, "--capture", recorded)
-	released.saproxy(t, "preload")
-	daemon.Stop(t)
-	for _, file := range append(released.files(t, ".pcap"), recorded) {
-		keepsAll(t, 50, func(v version) set {
-			found := set{}
-			leaves(t, v.saproxy(t, "dump", "--json", file), func(place string, value any) {
-				found[fmt.Sprintf("%s = %v in %s", place, value, filepath.Base(file))] = true
+	eachRelease(t, func(t *testing.T, released, current version) {
+		recorded := filepath.Join(t.TempDir(), "recorded.pcapng")
+		daemon := released.startDaemon(t, "--capture", recorded)
+		released.saproxy(t, "preload")
+		daemon.Stop(t)
+		for _, file := range append(released.files(t, ".pcap"), recorded) {
+			keeps(t, released, current, 50, func(t *testing.T, v version) set {
+				found := set{}
+				leaves(t, v.saproxy(t, "dump", "--json", file), func(place string, value any) {
+					found[fmt.Sprintf("%s = %v in %s", place, value, filepath.Base(file))] = true
+				})
+				return found
 			})
-			return found
-		})
-	}
+		}
+	})
 }
 
-func TestStoredConfigsLoad(t *testing.T) {
-	build(t)
-	var texts []string
-	for _, file := range released.files(t, ".toml") {
+// configs returns the configurations that v ships, and those in its manual.
+func (v version) configs(t *testing.T) (texts []string) {
+	for _, file := range v.files(t, ".toml") {
 		text := readFile(t, file)
 		texts = append(texts, text, regexp.MustCompile(`(?m)^#(\w+ = )`).ReplaceAllString(text, "$1"))
 	}
-	for _, page := range released.files(t, ".md") {
+	for _, page := range v.files(t, ".md") {
 		for _, m := range regexp.MustCompile("(?s)```toml\n(.*?)```").FindAllStringSubmatch(readFile(t, page), -1) {
 			texts = append(texts, m[1])
 		}
 	}
-	file := filepath.Join(t.TempDir(), "saproxy.toml")
-	for _, text := range texts {
-		if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		keepsAll(t, 2, func(v version) set {
-			found := set{}
-			leaves(t, v.saproxy(t, "policy", "check", "--json", file), func(place string, value any) {
-				found[fmt.Sprintf("%s = %v for %.60q", place, value, text)] = true
+	return texts
+}
+
+func TestStoredConfigsLoad(t *testing.T) {
+	eachRelease(t, func(t *testing.T, released, current version) {
+		file := filepath.Join(t.TempDir(), "saproxy.toml")
+		for _, text := range released.configs(t) {
+			if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			keeps(t, released, current, 2, func(t *testing.T, v version) set {
+				found := set{}
+				leaves(t, v.saproxy(t, "policy", "check", "--json", file), func(place string, value any) {
+					found[fmt.Sprintf("%s = %v for %.60q", place, value, text)] = true
+				})
+				return found
 			})
-			return found
-		})
-	}
+		}
+	})
 }

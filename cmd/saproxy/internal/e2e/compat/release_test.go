@@ -8,23 +8,28 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 )
 
-// releasedCommit is the last release. Move it with each new one.
-const releasedCommit = "108ebf0"
+// releases are the commits whose promises hold. Add each new one.
+var releases = []struct {
+	commit    string
+	hasMaster bool
+}{{"108ebf0", false}, {"f8e7645", true}}
 
 // A version is a source tree, and the saproxy built from it.
-type version struct{ tree, binary string }
+type version struct {
+	tree, binary string
+	hasMaster    bool
+	inputs       string // the tree in which its commands run, whose files are the test's input
+}
 
 var (
-	released, current version
-	building          sync.Once
-	scratch           string
+	built   = map[string]version{} // by commit, and this tree under ""
+	scratch string
 )
 
 func TestMain(m *testing.M) {
@@ -46,28 +51,35 @@ func missing(t *testing.T, message string) {
 	t.Skip(message)
 }
 
-// build makes both versions, the first time that a test needs them.
-func build(t *testing.T) {
-	t.Helper()
-	if exec.Command("git", "cat-file", "-e", releasedCommit+"^{commit}").Run() != nil {
-		missing(t, "this takes git, and a clone that has the released commit "+releasedCommit)
-	}
-	building.Do(func() {
-		top := strings.TrimSpace(run(t, ".", "git", "rev-parse", "--show-toplevel"))
-		archive := filepath.Join(scratch, "released.tar")
-		run(t, top, "git", "archive", "--prefix=released/", "--output", archive, releasedCommit)
-		run(t, scratch, "tar", "-xf", archive)
-		released = compile(t, filepath.Join(scratch, "released"), "saproxy-released")
-		current = compile(t, top, "saproxy-current")
-	})
-	if current.binary == "" {
-		t.Fatal("the build failed in an earlier test")
+// eachRelease runs a test for each release, with this tree beside it.
+func eachRelease(t *testing.T, test func(t *testing.T, released, current version)) {
+	for _, r := range releases {
+		t.Run(r.commit, func(t *testing.T) {
+			if exec.Command("git", "cat-file", "-e", r.commit+"^{commit}").Run() != nil {
+				missing(t, "this takes git, and a clone that has the released commit "+r.commit)
+			}
+			released, current := build(t, r.commit), build(t, "")
+			released.hasMaster, released.inputs, current.inputs = r.hasMaster, released.tree, released.tree
+			test(t, released, current)
+		})
 	}
 }
 
-func compile(t *testing.T, tree, name string) version {
-	v := version{tree, filepath.Join(scratch, name)}
-	run(t, tree, "go", "build", "-buildvcs=false", "-o", v.binary, "./cmd/saproxy")
+// build makes a commit, or with none this tree, the first time that a test needs it.
+func build(t *testing.T, commit string) version {
+	t.Helper()
+	if v, ok := built[commit]; ok {
+		return v
+	}
+	v := version{tree: strings.TrimSpace(run(t, ".", "git", "rev-parse", "--show-toplevel")), binary: filepath.Join(scratch, "saproxy"+commit)}
+	if commit != "" {
+		archive := filepath.Join(scratch, commit+".tar")
+		run(t, v.tree, "git", "archive", "--prefix="+commit+"/", "--output", archive, commit)
+		run(t, scratch, "tar", "-xf", archive)
+		v.tree = filepath.Join(scratch, commit)
+	}
+	run(t, v.tree, "go", "build", "-buildvcs=false", "-trimpath", "-o", v.binary, "./cmd/saproxy")
+	built[commit] = v
 	return v
 }
 
@@ -84,10 +96,9 @@ func run(t *testing.T, dir, program string, args ...string) string {
 	return string(out)
 }
 
-// saproxy runs a command in the released tree, whose files are the test's input.
 func (v version) saproxy(t *testing.T, args ...string) string {
 	t.Helper()
-	return run(t, released.tree, v.binary, args...)
+	return run(t, v.inputs, v.binary, args...)
 }
 
 // startDaemon runs a daemon on the embedded fabric, where this test's commands find it.
@@ -102,11 +113,15 @@ func (v version) startDaemon(t *testing.T, args ...string) *harness.Process {
 // set holds the names of what a version offers.
 type set map[string]bool
 
-// keepsAll fails for each name that list finds in the release, and not in this tree.
-func keepsAll(t *testing.T, atLeast int, list func(version) set) {
+// keepsAll fails for each name that list finds in a release, and not in this tree.
+func keepsAll(t *testing.T, atLeast int, list func(*testing.T, version) set) {
+	eachRelease(t, func(t *testing.T, released, current version) { keeps(t, released, current, atLeast, list) })
+}
+
+// keeps is keepsAll for one release.
+func keeps(t *testing.T, released, current version, atLeast int, list func(*testing.T, version) set) {
 	t.Helper()
-	build(t)
-	before, now := list(released), list(current)
+	before, now := list(t, released), list(t, current)
 	if len(before) < atLeast {
 		t.Fatalf("found only %d in the release, so the search is broken: %v", len(before), before)
 	}

@@ -35,6 +35,7 @@ type Lab struct {
 
 	t       T
 	shim    string // the library that puts a C program on the fabric
+	binary  string // the saproxy that is started, if not this tree's
 	ibsim   *Process
 	console io.Writer
 }

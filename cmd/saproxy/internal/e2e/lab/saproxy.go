@@ -103,7 +103,18 @@ func (d *Daemon) Command(args ...string) (output string, status int) {
 // StartSaproxy starts the saproxy binary with the fabric's IBSIM_SOCKNAME.
 func (l *Lab) StartSaproxy(args ...string) *Process {
 	l.t.Helper()
-	return l.start(l.command(l.Dir, Binary(l.t), args...))
+	path := l.binary
+	if path == "" {
+		path = Binary(l.t)
+	}
+	return l.start(l.command(l.Dir, path, args...))
+}
+
+// WithBinary returns the same lab, in which another build is the saproxy that is started.
+func (l *Lab) WithBinary(path string) *Lab {
+	other := *l
+	other.binary = path
+	return &other
 }
 
 // Saproxy runs the saproxy binary to its end, and returns its output and exit status.
