@@ -13,7 +13,9 @@ import (
 )
 
 const (
-	// retryPeriod gives an attempt four tries within Patience.
+	// An attempt has leastTries, a retryPeriod apart. They fit within Patience, unless the node
+	// itself is kept from running, for which the master is not to blame.
+	leastTries  = 4
 	retryPeriod = 65 * time.Millisecond
 	// longReportPeriod is how often a report is sent that makes a check-in longer than one MAD.
 	longReportPeriod = 10 * time.Second
@@ -22,16 +24,15 @@ const (
 // attempt gets one voucher, with its documents if they come in time. It goes on for as
 // long as no query has to wait over Patience, so a short stall of the master goes unnoticed.
 func (c *Client) attempt(ctx context.Context) (*Voucher, error) {
-	ctx, cancel := context.WithTimeout(ctx, max(Patience, time.Until(c.lastAsked.Add(Life))))
-	defer cancel()
-	a, to, err := c.exchange(ctx)
+	deadline := time.Now().Add(max(Patience, time.Until(c.lastAsked.Add(Life))))
+	a, err := c.exchange(ctx, deadline)
 	if err != nil {
 		c.locator.forget()
 		return nil, err
 	}
-	c.locator.choose(to)
+	c.locator.choose(a.to)
 	c.signer = c.line.keys[0]
-	c.fetchDocuments(ctx, a.voucher, to)
+	c.fetchDocuments(ctx, a.voucher, a.to, deadline)
 	c.passRulesOn()
 
 	v := a.voucher
@@ -52,14 +53,14 @@ func (c *Client) attempt(ctx context.Context) (*Voucher, error) {
 	}, nil
 }
 
-// exchange sends requests until one is answered, and returns where that one went. The
-// first try goes to the master that answered last, and the others to every address.
-func (c *Client) exchange(ctx context.Context) (answer, port.Addr, error) {
+// exchange sends requests until one is answered. The first try goes to the master that
+// answered last, and the others to every address.
+func (c *Client) exchange(ctx context.Context, deadline time.Time) (answer, error) {
 	defer c.line.abandon()
-	retry := time.NewTicker(retryPeriod)
+	retry := time.NewTimer(retryPeriod)
 	defer retry.Stop()
 	var problem error
-	for sent := false; ; {
+	for sent, tries := false, 1; tries <= leastTries || time.Now().Before(deadline); {
 		if drain(c.moved) {
 			c.relocate()
 		}
@@ -68,7 +69,7 @@ func (c *Client) exchange(ctx context.Context) (answer, port.Addr, error) {
 		c.mu.Unlock()
 		targets, err := c.locator.targets(info, sent)
 		if err != nil {
-			return answer{}, port.Addr{}, err
+			return answer{}, err
 		}
 		for _, to := range targets {
 			if err := c.ask(info, to, sent); err != nil {
@@ -79,12 +80,10 @@ func (c *Client) exchange(ctx context.Context) (answer, port.Addr, error) {
 		for waiting := true; waiting; {
 			select {
 			case <-ctx.Done():
-				if a, ok := c.takeWaiting(); ok {
-					return a, a.to, nil
-				}
-				return answer{}, port.Addr{}, c.explainSilence(problem)
+				return answer{}, context.Cause(ctx)
 			case <-retry.C:
-				waiting = false
+				tries, waiting = tries+1, false
+				retry.Reset(timeForTry(tries, deadline))
 			case found := <-c.locator.found:
 				c.locator.take(found)
 				waiting = false
@@ -97,29 +96,24 @@ func (c *Client) exchange(ctx context.Context) (answer, port.Addr, error) {
 				var refusal refusalError
 				switch {
 				case err == nil:
-					return a, a.to, nil
+					return a, nil
 				case errors.As(err, &refusal) && len(c.locator.addresses) < 2:
-					return answer{}, port.Addr{}, err
+					return answer{}, err
 				case !errors.Is(err, errLate):
 					problem = err
 				}
 			}
 		}
 	}
+	return answer{}, c.explainSilence(problem)
 }
 
-// takeWaiting looks for an answer among the replies that have come. On a starved CPU they are
-// there when the time is up, and the master is not to blame.
-func (c *Client) takeWaiting() (answer, bool) {
-	for range len(c.line.replies) {
-		m := <-c.line.replies
-		if m.Attr() == mad.AttrDocument {
-			c.takeDocument(m)
-		} else if a, err := c.line.verify(m); err == nil {
-			return a, true
-		}
+// timeForTry returns how long the try with this number waits for its answer.
+func timeForTry(try int, deadline time.Time) time.Duration {
+	if try < leastTries {
+		return retryPeriod
 	}
-	return answer{}, false
+	return min(retryPeriod, time.Until(deadline))
 }
 
 func (c *Client) explainSilence(problem error) error {
@@ -167,7 +161,7 @@ func (c *Client) ask(info port.Info, to port.Addr, repeated bool) error {
 
 // fetchDocuments asks for the documents that v names and the node lacks, and waits for
 // them briefly. One that comes later is delivered with a voucher of its own.
-func (c *Client) fetchDocuments(ctx context.Context, v mad.Voucher, from port.Addr) {
+func (c *Client) fetchDocuments(ctx context.Context, v mad.Voucher, from port.Addr, deadline time.Time) {
 	due := c.documents.want(v, time.Now())
 	if len(due) == 0 {
 		return
@@ -176,7 +170,7 @@ func (c *Client) fetchDocuments(ctx context.Context, v mad.Voucher, from port.Ad
 		// A request that cannot be sent is made again, like one that is lost.
 		_ = c.line.send(mad.Document{Digest: digest}.Message(mad.Get), from, documentTimeout)
 	}
-	ctx, cancel := context.WithTimeout(ctx, retryPeriod)
+	ctx, cancel := context.WithTimeout(ctx, min(retryPeriod, time.Until(deadline)))
 	defer cancel()
 	for !c.documents.complete() {
 		select {

@@ -112,11 +112,13 @@ type node struct {
 	delivered chan *voucher.Voucher
 	rules     chan string
 	report    *atomic.Pointer[mad.NodeReport]
+	stall     chan time.Duration // keeps the client from running, before its next request
 }
 
 func startNode(t *testing.T, f *sim.Fabric, addresses ...voucher.Address) node {
 	n := node{port: f.Port(0), delivered: make(chan *voucher.Voucher, 1000), rules: make(chan string, 10), report: new(atomic.Pointer[mad.NodeReport])}
 	n.report.Store(&mad.NodeReport{Host: "n0"})
+	n.stall = make(chan time.Duration, 1)
 	client, err := sa.New(n.port, sa.DefaultConfig())
 	if err != nil {
 		t.Fatal(err)
@@ -124,8 +126,13 @@ func startNode(t *testing.T, f *sim.Fabric, addresses ...voucher.Address) node {
 	n.Client, err = voucher.New(n.port, voucher.Config{
 		Master: voucher.Master{Keys: public(spareKey, key), Addresses: addresses}, SA: client,
 		Rules:   func(text string) { n.rules <- text },
-		Report:  func() mad.NodeReport { return *n.report.Load() },
 		Deliver: func(v *voucher.Voucher) { n.delivered <- v },
+		Report: func() mad.NodeReport {
+			if len(n.stall) > 0 {
+				time.Sleep(<-n.stall)
+			}
+			return *n.report.Load()
+		},
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -161,7 +168,7 @@ func withMaster(t *testing.T, test func(*testing.T, *sim.Fabric, *scriptedMaster
 
 func TestChangesAndRestarts(t *testing.T) {
 	withMaster(t, func(t *testing.T, _ *sim.Fabric, m *scriptedMaster, n node) {
-		if v := n.renew(); v.Changed || v.Restarted {
+		if v := n.renew(); v.Changed || v.Restarted || v.FullCoverage || v.Recheck {
 			t.Errorf("with no change: %+v", v)
 		}
 		m.set(func() { m.voucher.Now.Number, m.voucher.LIDs = 1, []mad.LIDRange{{First: 4, Last: 4}} })

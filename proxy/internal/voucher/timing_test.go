@@ -41,6 +41,33 @@ func TestTheAnswerToAnAbandonedRequestIsNotAVoucher(t *testing.T) {
 	})
 }
 
+func TestARequestFromBeforeTheNodeMovedIsAbandoned(t *testing.T) {
+	withMaster(t, func(t *testing.T, f *sim.Fabric, _ *scriptedMaster, n node) {
+		delayAnswers(f, 100*time.Millisecond)
+		n.Renew()
+		time.Sleep(10 * time.Millisecond)
+		moved := time.Now()
+		info, _ := n.port.Info()
+		info.GID[0]++
+		n.SetPort(info)
+		if v := <-n.delivered; v == nil || v.Asked.Before(moved) {
+			t.Errorf("moved at %v: %+v", moved, v)
+		}
+	})
+}
+
+// If it did, an idle node would take all that it holds for expired.
+func TestANodeOnAStarvedCPUDoesNotGiveItsMasterUp(t *testing.T) {
+	withMaster(t, func(t *testing.T, f *sim.Fabric, _ *scriptedMaster, n node) {
+		time.Sleep(voucher.Life)
+		delayAnswers(f, 10*time.Millisecond)
+		n.stall <- 2 * voucher.Patience
+		if n.renew() == nil {
+			t.Errorf("%+v", n.Status())
+		}
+	})
+}
+
 func TestAFirstVoucherFollowsOnFromNothing(t *testing.T) {
 	withMaster(t, func(t *testing.T, _ *sim.Fabric, m *scriptedMaster, n node) {
 		m.set(func() { m.voucher.Now.Incarnation, m.voucher.FirstReading = 2, mad.Digest{1} })
