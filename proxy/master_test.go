@@ -97,6 +97,7 @@ func TestADifferenceEmptiesTheCacheOnlyIfTheMasterHasNotAnnouncedIt(t *testing.T
 		for _, busy := range []bool{false, true} {
 			underMaster(t, func(t *testing.T, n *node, m *fakeMaster) {
 				n.check(n.path(ipoibMask, 1))
+				pass(time.Millisecond) // for the voucher that this has asked for
 				if !busy {
 					pass(20 * time.Second)
 				}
@@ -115,6 +116,20 @@ func TestADifferenceEmptiesTheCacheOnlyIfTheMasterHasNotAnnouncedIt(t *testing.T
 			})
 		}
 	}
+}
+
+func TestABusySAGetsNoPathServedWhileADifferenceAwaitsTheMaster(t *testing.T) {
+	underMaster(t, func(t *testing.T, n *node, m *fakeMaster) {
+		n.check(n.path(ipoibMask, 1))
+		pass(time.Millisecond)
+		m.set(func() { m.delay = 900 * time.Millisecond })
+		n.fabric.SetLink(slowLink, 1, 2)
+		n.check(n.path(ipoibMask, 1))
+		n.fabric.SetFaults(sim.Faults{Status: mad.StatusBusy})
+		if resp, _ := n.send(n.path(plainMask, 2)); resp.Status() != mad.StatusBusy {
+			t.Errorf("status %v", resp.Status())
+		}
+	})
 }
 
 // On a starved CPU a voucher is applied late. Here a slow reader of the rules stands in for that.

@@ -123,6 +123,14 @@ func TestAMasterStandsInForTheSubscriptionAndTheHeartbeat(t *testing.T) {
 		}
 		f.step(vouch(voucher.Voucher{Changed: true, GUIDs: []mad.GUID{7}}), 0, store.FullCover, store.LIDs, store.PortArrived)
 
+		f.step(func() {
+			f.TakeVoucher(&voucher.Voucher{Asked: time.Now().Add(-voucher.Life), QoSKnown: true, QoS: true, FullCoverage: true, Classes: classes})
+			if !f.AwaitsVoucher(f.loop.Now()) {
+				t.Error("a voucher that took its whole life to come lets the node serve")
+			}
+		}, 0, store.FullCover)
+		f.step(vouch(voucher.Voucher{}), 0, store.FullCover)
+
 		f.step(func() { f.startOver(store.CausePortState) }, 0, store.FullCover, store.Everything)
 		f.step(wantUse(false, 4), 0, store.FullCover) // the voucher was for the former SM
 		f.step(vouch(voucher.Voucher{}), 0, store.FullCover, store.Everything)
