@@ -39,7 +39,7 @@ type model struct {
 }
 
 // TestModelWithMasters holds each answer to the bound of the change that ended it, while
-// masters come, go, lose packets and sign with other keys.
+// masters come, go, go down with their SM, lose packets and sign with other keys.
 func TestModelWithMasters(t *testing.T) {
 	for i := range uint64(*histories) {
 		t.Run(fmt.Sprint("seed ", *seed+i), func(t *testing.T) {
@@ -65,9 +65,12 @@ func runModel(t *testing.T, seed uint64) {
 
 	m.pass(reunionBound)
 	for range 16 {
-		if m.r.IntN(4) == 0 {
+		switch m.r.IntN(8) {
+		case 0, 1:
 			m.fault()
-		} else {
+		case 2:
+			m.rebootSMHost()
+		default:
 			m.event()
 		}
 	}
@@ -150,6 +153,21 @@ func (m *model) event() {
 		})
 		m.patient = was
 	}
+}
+
+// rebootSMHost takes the SM down with its master, and brings it back with other LIDs. The node must
+// be right as soon as a node alone, whether the master returns before that or after.
+func (m *model) rebootSMHost() {
+	f, node := m.Fabric, m.Fabric.SM()
+	late := []time.Duration{0, 3 * time.Second, 2 * newSMBound}[m.r.IntN(3)]
+	m.t.Logf("%s: the SM's host reboots, and its master takes %v longer", time.Now().Format("04:05.000"), late)
+	m.patient = true
+	m.masters.stop(node)
+	m.change("reboot of the SM's host", newSMBound, func() { f.RestartSM(m.r.IntN(2) == 0); f.ReassignLIDs(0) })
+	m.pass(late)
+	m.masters.start(node)
+	m.pass(2 * reunionBound)
+	m.patient = false
 }
 
 // fault keeps the node from its master in some way, while the fabric changes.
