@@ -60,22 +60,22 @@ func (r *route) open(ctx context.Context) (l sa.Lookup, done func(), err error) 
 		}
 	}
 	if r.direct {
-		return r.toSA(sa.Lookup{Timeout: r.timeout, Retries: int(r.retries)})
+		return r.toSA()
 	}
 	l, err = reach.Daemon{Client: *r.daemon, Source: r.source, As: r.client}.FirstActive(ctx, control.Ports{Port: r.port})
 	l.Timeout, l.Retries = r.timeout, int(r.retries)
 	return l, func() {}, err
 }
 
-func (r *route) toSA(l sa.Lookup) (sa.Lookup, func(), error) {
+func (r *route) toSA() (sa.Lookup, func(), error) {
 	cfg := sa.DefaultConfig()
 	if flags := r.cmd.Flags(); flags.Changed("timeout") || flags.Changed("retries") {
 		cfg.Timeout, cfg.Retries = r.timeout, 0 // the lookup makes the caller's retries, and no more
 	}
 	direct, err := reach.SA(r.port, cfg)
 	if err != nil {
-		return l, nil, err
+		return sa.Lookup{}, nil, err
 	}
-	direct.Lookup.Timeout, direct.Lookup.Retries = l.Timeout, l.Retries
+	direct.Lookup.Timeout, direct.Lookup.Retries = r.timeout, int(r.retries)
 	return direct.Lookup, func() { direct.Close() }, nil
 }
