@@ -6,6 +6,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/doctor"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -33,7 +34,7 @@ The exit status is 1 if a check failed. Warnings do not count.`,
 		if *asJSON {
 			err = printJSON(cmd.OutOrStdout(), report)
 		} else {
-			err = report.Print(cmd.OutOrStdout())
+			err = report.Print(cmd.OutOrStdout(), view.TerminalOf(cmd.OutOrStdout()))
 		}
 		if err == nil && !report.Healthy {
 			return exitStatus(1)

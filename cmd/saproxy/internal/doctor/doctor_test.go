@@ -8,6 +8,7 @@ import (
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/host"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 	"github.com/saproxy/saproxy/proxy"
 )
 
@@ -61,7 +62,7 @@ func TestPrint(t *testing.T) {
 	Report{Findings: []Finding{
 		check{name: "modules"}.ok("loaded"),
 		check{"sa", "mlx5_0:1"}.fail("no\x1b[2J\nanswer", "start it"),
-	}}.Print(&out)
+	}}.Print(&out, view.Terminal{})
 	const want = `ok    modules      loaded
 fail  mlx5_0:1 sa  no\x1b[2J\nanswer
                    fix: start it

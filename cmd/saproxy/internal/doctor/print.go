@@ -11,16 +11,17 @@ import (
 )
 
 // Print writes the report for a terminal. What several ports have alike stands once.
-func (r Report) Print(w io.Writer) error {
+func (r Report) Print(w io.Writer, t view.Terminal) error {
 	lines, width := r.folded(), 0
 	for _, f := range lines {
 		width = max(width, min(len(f.label()), widestLabel))
 	}
 	var b strings.Builder
+	row := func(head, text string) { fmt.Fprintln(&b, head+t.Wrap(view.Text(text), len(head))) }
 	for _, f := range lines {
-		fmt.Fprintf(&b, "%-4s  %-*s  %s\n", f.Result, width, view.Text(f.label()), view.Text(f.Detail))
+		row(fmt.Sprintf("%-4s  %-*s  ", f.Result, width, view.Text(f.label())), f.Detail)
 		if f.Fix != "" {
-			fmt.Fprintf(&b, "%*sfix: %s\n", width+8, "", view.Text(f.Fix))
+			row(strings.Repeat(" ", width+8)+"fix: ", f.Fix)
 		}
 	}
 	count := map[Result]int{}
