@@ -194,7 +194,14 @@ func (l *masterLink) report() mad.NodeReport {
 	r.ByAddress = cfg != nil && len(cfg.Addresses) > 0
 	l.e.loop.Do(func() {
 		r.Hits, r.Problems = l.e.count.hits(), l.worstFirst(node.Degraded)
+		r.Denied, r.Comparisons, r.Differences = l.e.count.denied, l.e.store.Comparisons(), l.e.fabric.Differences()
+		r.Shadow = l.e.shadowStatus().report()
 	})
+	if cfg := l.cfg.Load(); cfg != nil {
+		for _, key := range cfg.master().Keys {
+			r.Keys = append(r.Keys, mad.KeyFingerprint(key)...)
+		}
+	}
 	return r
 }
 

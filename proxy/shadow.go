@@ -78,6 +78,17 @@ func (e *Engine) shadowStatus() *ShadowStatus {
 	return &status
 }
 
+// report returns the counts for a master. It may be called on nil.
+func (s *ShadowStatus) report() mad.ShadowReport {
+	if s == nil {
+		return mad.ShadowReport{}
+	}
+	return mad.ShadowReport{
+		On: true, Queries: s.Queries, WouldHit: s.WouldHit, WouldDiffer: s.WouldDiffer, WouldRewrite: s.WouldRewrite, WouldDeny: s.WouldDeny,
+		SavedMicroseconds: int64(s.SavedSeconds * 1e6),
+	}
+}
+
 // sawAnswer learns from a sound answer whether the SA echoes the QoSClass. It may be called on nil.
 func (s *shadow) sawAnswer(question *store.Question, v *store.Verdict) {
 	if s != nil && question.Key.Mask().Has(mad.PathQoSClass) && question.Asked.QoSClass != 0 && !v.Answer.Negative() {

@@ -97,23 +97,3 @@ and no host is silent, degraded or under other rules. A standby only has to watc
 	}
 	return cmd
 }
-
-func newFleetReloadCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "reload",
-		Short: "Make the master read its rules again",
-		Long: `Make the master read the file of its --rules again, as SIGHUP does. Each node takes
-the new rules as a whole with its next voucher. A file with a mistake changes nothing.`,
-	}
-	return callMaster(cmd, service.ReloadCall.Do, func(r service.Reloaded) error {
-		if r.File == "" {
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), "nothing to reload: the master was started without --rules FILE")
-			return err
-		}
-		for _, warning := range r.Warnings {
-			fmt.Fprintln(cmd.ErrOrStderr(), "warning:", view.Text(warning))
-		}
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "reloaded %s: %s\n", view.Text(r.File), view.Plural(r.Rules, "rule", "rules"))
-		return err
-	})
-}

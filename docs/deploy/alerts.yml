@@ -100,3 +100,18 @@ groups:
         annotations:
           summary: "saproxy on {{ $labels.instance }} drops lines of its log"
           description: "Nothing reads its standard error. See 'systemctl status systemd-journald' there."
+
+      # If a rule is there to deny, leave its ports out.
+      - alert: SaproxyDeniesQueries
+        expr: increase(saproxy_denied_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Rules deny queries on port {{ $labels.port }} of {{ $labels.instance }}"
+          description: "Those clients cannot connect. 'saproxy status' there counts each rule's queries."
+
+      - alert: SaproxyWouldDiffer
+        expr: increase(saproxy_shadow_would_differ_total[1h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "In shadow mode, the cache of {{ $labels.instance }} would have differed from the SA"
+          description: "No client was harmed. 'saproxy verify' there lists the last differences."

@@ -74,3 +74,10 @@ groups:
         annotations:
           summary: "{{ $value }} ports do not have the master's rules"
           description: "'saproxy fleet status' on {{ $labels.instance }} lists them."
+
+      - alert: SaproxyNodesDenyQueries
+        expr: increase(saproxy_master_denied_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Rules deny queries on the nodes of {{ $labels.instance }}"
+          description: "Those clients cannot connect. 'saproxy fleet status' there names the hosts."

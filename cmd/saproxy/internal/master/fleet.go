@@ -121,7 +121,7 @@ func (f *fleet) list(now time.Time) []Node {
 			nodes = append(nodes, Node{
 				Name: r.Host, GUID: r.guid, LID: lid, Version: r.Version, Policy: shortDigest(r.Policy), Rules: shortDigest(r.Rules),
 				Hits: r.Hits, LastContact: r.time, Silent: now.Sub(r.time) > silentAfter, Degraded: strings.Join(r.Problems, "; "),
-				Port: r.Port, Problems: r.Problems, Elsewhere: f.elsewhere(&r, sm), Evidence: r.evidence(),
+				Port: r.Port, Problems: r.Problems, Elsewhere: f.elsewhere(&r, sm), Evidence: r.evidence(now),
 			})
 			if r.time.After(latest[r.guid]) {
 				latest[r.guid] = r.time

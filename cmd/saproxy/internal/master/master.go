@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/keyfile"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
@@ -42,6 +44,8 @@ type Master struct {
 	fleet   *fleet
 	watcher *watch.Watcher
 	server  *server
+
+	hostRules atomic.Bool // some rule has match.host
 }
 
 // Start starts a master on a port whose Info names the real SM. It refuses vouchers
@@ -80,6 +84,8 @@ func (m *Master) SetRules(text []byte) error {
 	if len(text) > mad.MaxDocument {
 		return fmt.Errorf("the rules take %d bytes, and nodes are sent %d at most", len(text), mad.MaxDocument)
 	}
+	set, _ := config.ParseRules("", text)
+	m.hostRules.Store(set.HasHosts())
 	m.ledger.Update(func(s *ledger.State) { s.Rules = ledger.NewDocument(text) })
 	return nil
 }
@@ -139,7 +145,8 @@ type Status struct {
 	Notices  uint64        `json:"notices"`
 	Changes  ledger.Totals `json:"changes"`
 	Requests Requests      `json:"requests"`
-	Nodes    []Node        `json:"nodes"` // by name
+	Denied   uint64        `json:"denied"` // queries, by the nodes' rules, while this master knew them
+	Nodes    []Node        `json:"nodes"`  // by name
 }
 
 // Status returns the state of the master and its nodes.
@@ -151,6 +158,10 @@ func (m *Master) Status() Status {
 		Sees: []string{}, Limits: m.ledger.Limits(), QoS: state.QoS, Classes: state.ClassCount, NoClasses: state.NoClasses,
 		Rules:  shortDigest(state.Rules.Digest),
 		Sweeps: state.Sweeps, Notices: state.Notices, Changes: m.ledger.Totals(), Requests: m.server.requests(), Nodes: m.fleet.list(now),
+		Denied: m.fleet.deniedQueries(),
+	}
+	if m.hostRules.Load() {
+		explainHostRules(s.Nodes)
 	}
 	if !s.Watching && s.Problem == "" {
 		s.Problem = "the ports are not listed yet"

@@ -19,6 +19,7 @@ type host struct {
 	silent, elsewhere    bool
 	degraded, otherRules bool
 	troubles             []string // the worst first
+	evidence             []string
 }
 
 // hostsOf returns a master's hosts by name.
@@ -39,7 +40,7 @@ func hostsOf(s master.Status) (hosts []host) {
 }
 
 func newHost(name string, ports []master.Node, rules string) host {
-	h := host{name: name, ports: len(ports), silent: true, elsewhere: true}
+	h := host{name: name, ports: len(ports), silent: true, elsewhere: true, evidence: evidenceOfHost(ports)}
 	var having view.Groups[string] // the ports, by trouble
 	rank := map[string]int{}
 	for _, n := range ports {
@@ -73,6 +74,9 @@ func troublesOf(n master.Node, rules string) []string {
 	troubles := slices.Clone(n.Problems)
 	if len(troubles) == 0 && n.Degraded != "" { // from a master of an earlier release
 		troubles = []string{n.Degraded}
+	}
+	if n.Denying {
+		troubles = append(troubles, "its rules have just denied queries")
 	}
 	if n.Rules != rules {
 		troubles = append(troubles, "other rules: "+cmp.Or(n.Rules, "none"))

@@ -43,6 +43,11 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge(describe("nodes_degraded", "Nodes in contact that report a problem."), fleet.Degraded)
 	gauge(describe("nodes_other_rules", "Nodes in contact that last reported other rules than the master's."), fleet.OtherRules)
 
+	e := evidenceOf(s)
+	counter(describe("denied_total", "Queries that the nodes' rules denied."), s.Denied)
+	gauge(describe("hosts_differing", "Hosts whose cache has differed from the SA unannounced."), len(e.differing))
+	gauge(describe("hosts_in_shadow", "Hosts in shadow mode."), len(e.inShadow))
+
 	byState := describe("hosts", "Hosts that have reported in the last day.", "state")
 	gauge(byState, hosts.InContact, "in_contact")
 	gauge(byState, hosts.Silent, "silent")

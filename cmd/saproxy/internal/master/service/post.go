@@ -199,6 +199,13 @@ func (p *post) status() master.Status {
 	return status
 }
 
+// rules returns the text of those in force.
+func (p *post) rules() []byte {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.cfg.Rules
+}
+
 // setRules gives the rules to this master, and to any later one.
 func (p *post) setRules(text []byte) error {
 	p.mu.Lock()

@@ -15,7 +15,6 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
@@ -24,7 +23,6 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/metrics"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
-	"github.com/saproxy/saproxy/mad"
 )
 
 // The master's calls. None is public, as the list of nodes spans all partitions.
@@ -111,6 +109,7 @@ func Run(ctx context.Context, opts Options) error {
 	StatusCall.Answer(server, func(context.Context, control.None) (master.Status, error) { return s.post.status(), nil })
 	LogCall.Answer(server, func(_ context.Context, since Since) (history.Log, error) { return s.history.Since(since.Time), nil })
 	FlushCall.Answer(server, s.flush)
+	DryRunCall.Answer(server, func(context.Context, control.None) (DryRun, error) { return s.dryRun() })
 	ReloadCall.Answer(server, func(context.Context, control.None) (Reloaded, error) { return s.reload() })
 
 	g, ctx := errgroup.WithContext(ctx)
@@ -143,30 +142,9 @@ func (o Options) load() (master.Config, error) {
 		}
 	}
 	if o.Rules != "" {
-		cfg.Rules, _, err = o.readRules()
+		cfg.Rules, _, err = o.takeRules()
 	}
 	return cfg, err
-}
-
-func (o Options) readRules() ([]byte, Reloaded, error) {
-	// Opening a FIFO would wait for a writer, and hold up every later reload.
-	if info, err := os.Stat(o.Rules); err == nil && !info.Mode().IsRegular() {
-		return nil, Reloaded{}, fmt.Errorf("%s is not a regular file, so the rules cannot be read from it", o.Rules)
-	}
-	text, err := config.ReadFile(o.Rules)
-	if err != nil {
-		return nil, Reloaded{}, err
-	}
-	if len(text) > mad.MaxDocument {
-		return nil, Reloaded{}, fmt.Errorf("%s has %d bytes, and nodes are sent %d at most", o.Rules, len(text), mad.MaxDocument)
-	}
-	set, err := config.ParseRules(o.Rules, text)
-	r := Reloaded{File: o.Rules, Rules: len(set.RuleList), Warnings: []string{}}
-	for _, w := range set.Warnings() {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("%s:%d: %s", o.Rules, w.Line, w.Message))
-		o.Log.Warn("doubtful rule", "file", o.Rules, "line", w.Line, "problem", w.Message)
-	}
-	return text, r, err
 }
 
 func (s *service) flush(_ context.Context, f master.Flush) (Flushed, error) {
@@ -196,7 +174,7 @@ func (s *service) reload() (Reloaded, error) {
 	}
 	s.reloading.Lock()
 	defer s.reloading.Unlock()
-	text, r, err := s.readRules()
+	text, r, err := s.takeRules()
 	if err == nil {
 		err = s.post.setRules(text)
 	}
@@ -205,7 +183,6 @@ func (s *service) reload() (Reloaded, error) {
 		s.note(history.Reload, "refused, as "+s.Rules+" cannot be read or has a mistake")
 		return Reloaded{}, control.Errorf(control.Invalid, "%v", err)
 	}
-	r.Digest = s.post.status().Rules
 	s.note(history.Reload, fmt.Sprintf("%s has %s, with the digest %s", s.Rules, view.Plural(r.Rules, "rule", "rules"), cmp.Or(r.Digest, "none")))
 	return r, nil
 }

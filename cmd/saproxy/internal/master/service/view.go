@@ -56,6 +56,7 @@ func PrintStatus(out io.Writer, t view.Terminal, status master.Status, now time.
 	hosts := hostsOf(status)
 	if !standby || all {
 		s.census(hosts)
+		s.evidence()
 		if all || len(hosts) <= listedHosts {
 			s.hostTable(hosts, all)
 		} else {
@@ -151,6 +152,7 @@ func (s *screen) hostTable(hosts []host, allTroubles bool) {
 		} else if len(h.troubles) > 0 {
 			state = "degraded"
 		}
+		state = strings.Join(append([]string{state}, h.evidence...), ", ")
 		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s ago\t%s\n", view.Text(h.name), h.ports, view.Text(h.latest.Version),
 			cmp.Or(h.latest.Policy, "none"), view.Count(h.hits), view.Age(s.now.Sub(h.latest.LastContact)), state)
 	}

@@ -222,3 +222,19 @@ tests:
         exp_samples:
           - {labels: '{alertname="SaproxyNodesDegraded"}', value: 1}
           - {labels: '{alertname="SaproxyNodesLackRules"}', value: 1}
+
+  - name: a rule denies one query, and the cache of a node in shadow mode would have been wrong once
+    interval: 1m
+    input_series:
+      - {series: 'saproxy_denied_total{job="saproxy", instance="n1", port="p"}', values: 0x37 1x2}
+      - {series: 'saproxy_master_denied_total{job="saproxy-master", instance="sm1"}', values: 0x37 1x2}
+      - {series: 'saproxy_shadow_would_differ_total{job="saproxy", instance="n2", port="p"}', values: 0x37 1x2}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 37m
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="SaproxyDeniesQueries"}', value: 1}
+          - {labels: '{alertname="SaproxyNodesDenyQueries"}', value: 1}
+          - {labels: '{alertname="SaproxyWouldDiffer"}', value: 1}
