@@ -86,9 +86,14 @@ func (s *subnet) linkRecords(q query, records *table) mad.Status {
 }
 
 func (s *subnet) forwardingRecords(q query, records *table) mad.Status {
+	from, end := 0, len(s.blocks)<<s.lmc
+	if asked, _ := mad.ParseLFTRecord(q.Data()); q.Mask().Has(mad.RecordBlock) {
+		from = int(asked.Block) * mad.LFTBlockSize
+		end = min(end, from+mad.LFTBlockSize)
+	}
 	for i := range s.tree.switches {
 		lid := s.tree.switches[i].lid
-		for first := 0; first < len(s.blocks)<<s.lmc && q.admits(lid); first += mad.LFTBlockSize {
+		for first := from; first < end && q.admits(lid); first += mad.LFTBlockSize {
 			block := mad.LFTRecord{LID: lid, Block: uint16(first / mad.LFTBlockSize)}
 			for to := range block.Ports {
 				block.Ports[to] = s.route(i, mad.LID(first+to))
