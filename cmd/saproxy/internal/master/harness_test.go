@@ -1,12 +1,15 @@
 package master_test
 
 import (
+	"cmp"
 	"crypto/ed25519"
+	"log/slog"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/simmaster"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
@@ -16,26 +19,30 @@ import (
 // setup describes a fabric with a master.
 type setup struct {
 	faults sim.Faults
+	nodes  int // 48 if zero
 	lmc    uint8
 	policy string
 	rules  []sim.QoSRule
 	remote bool // the master runs on node 1, not on the SM's
+	// prepare may change the site and the master's configuration before the master starts.
+	prepare func(*world, *master.Config)
 }
 
 // world is that fabric, with a client on node 0 that speaks the protocol by hand.
 type world struct {
 	*testing.T
 	*sim.Fabric
-	site   *simmaster.Site
-	master *master.Master
-	client *client
+	site    *simmaster.Site
+	master  *master.Master
+	client  *client
+	history *history.History
 }
 
 // run gives a test a world on a fake clock, whose master has settled.
 func run(t *testing.T, s setup, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg := sim.DefaultConfig()
-		cfg.Nodes, cfg.Switches, cfg.LMC = 48, true, s.lmc
+		cfg.Nodes, cfg.Switches, cfg.LMC = cmp.Or(s.nodes, 48), true, s.lmc
 		f := sim.New(cfg)
 		defer f.Close()
 		f.SetFaults(s.faults)
@@ -45,7 +52,12 @@ func run(t *testing.T, s setup, test func(*world)) {
 			node = 1
 		}
 		var err error
-		if w.master, err = w.site.Start(node); err != nil {
+		own := w.site.Config(node)
+		w.history = history.New(slog.New(slog.DiscardHandler))
+		if own.History = w.history; s.prepare != nil {
+			s.prepare(w, &own)
+		}
+		if w.master, err = master.Start(f.Port(node), own); err != nil {
 			t.Fatal(err)
 		}
 		defer func() { w.master.Close() }()
@@ -61,6 +73,18 @@ func (w *world) after(d time.Duration) mad.Voucher {
 	w.Helper()
 	time.Sleep(d)
 	return w.client.voucher()
+}
+
+// reading is after for the form of a voucher that has the digests of readings.
+func (w *world) reading(d time.Duration) mad.Voucher {
+	w.Helper()
+	time.Sleep(d)
+	v, err := mad.ParseVoucher(w.client.exchange(mad.CheckIn{Since: w.client.since}.Message()), w.client.key)
+	if err != nil {
+		w.Fatalf("no voucher: %v", err)
+	}
+	w.client.since = v.Now
+	return v
 }
 
 type client struct {

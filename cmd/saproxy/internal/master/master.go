@@ -16,6 +16,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/keyfile"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/opensm"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/smview"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/watch"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
@@ -27,6 +28,8 @@ type Config struct {
 	// Host is where OpenSM may run, and OpenSMConfig, if set, the file that it must read.
 	Host         opensm.Host
 	OpenSMConfig string
+	// RoutingEngine is the SM's, for where its process is out of reach.
+	RoutingEngine smview.Engine
 	// Rules is the text of the first rules; see SetRules.
 	Rules   []byte
 	Version string
@@ -68,7 +71,8 @@ func Start(p port.Port, cfg Config) (*Master, error) {
 	if m.server, err = startServer(p, cfg.Key, m.ledger, m.fleet); err != nil {
 		return nil, err
 	}
-	m.watcher, err = watch.Start(watch.Config{Port: p, Host: cfg.Host, OpenSMConfig: cfg.OpenSMConfig, Ledger: m.ledger, Log: log})
+	sm := smview.Config{Host: cfg.Host, OpenSMConfig: cfg.OpenSMConfig, Engine: cfg.RoutingEngine}
+	m.watcher, err = watch.Start(watch.Config{Port: p, SM: sm, Ledger: m.ledger, Log: log})
 	if err != nil {
 		m.server.close()
 		return nil, err
@@ -99,19 +103,19 @@ type Flush struct {
 // Flush reaches each node with its next voucher.
 func (m *Master) Flush(f Flush) {
 	c := ledger.Change{Everything: f == Flush{}}
+	var ports []history.Port
 	if f.LID != nil {
-		c.LIDs = append(c.LIDs, m.watcher.LIDsAround(*f.LID))
+		ports = append(ports, m.watcher.PortAt(*f.LID))
 	}
 	if f.GID != nil {
 		// The GUID finds an entry with a wrong LID, and the LID the port's alias GUIDs.
 		c.GUIDs = []mad.GUID{f.GID.GUID()}
-		if lids, ok := m.watcher.LIDsOf(f.GID.GUID()); ok {
-			c.LIDs = append(c.LIDs, lids)
+		if p, ok := m.watcher.PortOf(f.GID.GUID()); ok {
+			ports = append(ports, p)
 		}
 	}
-	var ports []history.Port
-	for _, lids := range c.LIDs {
-		ports = append(ports, history.Port{LIDs: lids})
+	for _, p := range ports {
+		c.LIDs = append(c.LIDs, p.LIDs)
 	}
 	m.ledger.Record(history.Flush, "saproxy fleet flush", c, ports...)
 }
@@ -135,6 +139,10 @@ type Status struct {
 	Sees         []string          `json:"sees"`
 	Limits       map[string]string `json:"limits"`          // what it does not see, and why
 	Fixes        map[string]string `json:"fixes,omitempty"` // for those limits
+	// EditPending is the path of a QoS policy that the SM is not known to have loaded.
+	EditPending string `json:"edit_pending,omitempty"`
+	// Contrary counts the changes of a path that no sweep, table or edit explained.
+	Contrary uint64 `json:"contrary"`
 
 	QoS       bool   `json:"qos"`
 	Classes   int    `json:"classes"` // of ServiceIDs; 0 while keys are exact
@@ -155,8 +163,8 @@ func (m *Master) Status() Status {
 	s := Status{
 		Version: m.cfg.Version, Started: m.started, Port: m.port, Key: keyfile.Fingerprint(m.cfg.Key.Public().(ed25519.PublicKey)),
 		Watching: state.Watching(now), Problem: state.Problem, SM: state.SM, SMLID: state.SMLID, Ports: state.Ports,
-		Sees: []string{}, Limits: m.ledger.Limits(), QoS: state.QoS, Classes: state.ClassCount, NoClasses: state.NoClasses,
-		Rules:  shortDigest(state.Rules.Digest),
+		Sees: []string{}, Limits: map[string]string{}, Fixes: map[string]string{}, QoS: state.QoS, Classes: state.ClassCount, NoClasses: state.NoClasses,
+		Rules: shortDigest(state.Rules.Digest), SMHost: state.SMHost, Standby: state.Standby, EditPending: state.EditPending, Contrary: state.Contrary,
 		Sweeps: state.Sweeps, Notices: state.Notices, Changes: m.ledger.Totals(), Requests: m.server.requests(), Nodes: m.fleet.list(now),
 		Denied: m.fleet.deniedQueries(),
 	}
@@ -165,6 +173,9 @@ func (m *Master) Status() Status {
 	}
 	if !s.Watching && s.Problem == "" {
 		s.Problem = "the ports are not listed yet"
+	}
+	for topic, limit := range m.ledger.Limits() {
+		s.Limits[topic], s.Fixes[topic] = limit.Why, limit.Fix
 	}
 	s.FullCoverage = s.Watching && len(s.Limits) == 0
 	for _, topic := range watch.Topics() {

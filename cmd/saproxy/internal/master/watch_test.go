@@ -1,8 +1,8 @@
 package master_test
 
 import (
+	"maps"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -52,6 +52,9 @@ func TestCoverage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			run(t, s, func(w *world) {
 				v := w.after(3 * quietBound)
+				if status := w.master.Status(); len(status.Fixes) != len(status.Limits) || slices.Contains(slices.Collect(maps.Values(status.Fixes)), "") {
+					w.Errorf("a limit has no fix: %+v", status)
+				}
 				if full := !s.remote && s.faults == (sim.Faults{}); v.FullCoverage != full || v.Now != v.Since || v.Ports < 50 || v.SM != w.GID(w.SM()).GUID() {
 					w.Errorf("after quiet minutes: %+v\nthe master: %+v", v, w.master.Status())
 				}
@@ -144,14 +147,14 @@ func TestAStandbysMasterComparesPartitionsAndTakesOver(t *testing.T) {
 		defer m.Close()
 		first := w.client
 		w.client = newClient(w, w.Port(2), w.LID(standby), w.site.PublicKey)
-		if v := w.after(sweepBound); v.FullCoverage || !strings.Contains(m.Status().Limits["files"], "standby") {
+		if v := w.after(sweepBound); v.FullCoverage || !m.Status().Standby || w.master.Status().Standby {
 			w.Fatalf("%+v", m.Status())
 		}
 		w.SetPKeys(7, mad.DefaultPKey, 0x8001)
 		w.names(w.after(sweepBound), 0, w.LID(7))
 
 		w.Failover()
-		if v := w.after(sweepBound); !v.Everything || !v.FullCoverage || v.SM != w.GID(standby).GUID() {
+		if v := w.after(sweepBound); !v.Everything || !v.FullCoverage || v.SM != w.GID(standby).GUID() || m.Status().Standby || m.Status().SMHost == "" {
 			w.Errorf("the new SM's master: %+v, %+v", v, m.Status())
 		}
 		if v := first.voucher(); !v.Everything || v.FullCoverage {
@@ -196,85 +199,6 @@ func TestASlowSAIsStillWatched(t *testing.T) {
 				w.Fatalf("%+v, %+v", v, w.master.Status())
 			}
 		}
-	})
-}
-
-const lustre, other = 0x10603dc, 0x1060400
-
-func policyFor(id string) string {
-	return "qos-ulps\ndefault : 0\nany, service-id " + id + " : 1\nend-qos-ulps\n"
-}
-
-var withQoS = setup{policy: policyFor("0x10603dc"), rules: []sim.QoSRule{{FirstID: lustre, SL: 1}}}
-
-func TestAnEditCountsFromTheSweepThatLoadsIt(t *testing.T) {
-	for name, pause := range map[string]time.Duration{"a later sweep": 3 * quietBound, "a SIGHUP at once": 0} {
-		t.Run(name, func(t *testing.T) {
-			run(t, withQoS, func(w *world) {
-				if c := w.client.classes(w.after(0)); c.ServiceID(lustre) != lustre || c.ServiceID(other) != 1 {
-					w.Fatalf("the first classes are wrong")
-				}
-				w.site.EditPolicy(policyFor("0x1060400"), sim.QoSRule{FirstID: other, SL: 1})
-				if v := w.after(pause); pause > 0 && (v.Everything || v.FullCoverage || v.Classes != mad.Digest{}) {
-					w.Errorf("before the sweep: %+v", v)
-				}
-				w.Down(7)
-				v := w.after(sweepBound)
-				if c := w.client.classes(v); !v.Everything || !v.FullCoverage || c.ServiceID(lustre) != 1 || c.ServiceID(other) != other {
-					w.Errorf("after the sweep: %+v", v)
-				}
-				w.Sweep()
-				w.names(w.after(quietBound), 0)
-			})
-		})
-	}
-}
-
-func TestAnEditThatNoSampleShows(t *testing.T) {
-	run(t, setup{}, func(w *world) {
-		w.site.EditPartitions(func() { w.SetPKeys(7, mad.DefaultPKey, 0x8001) })
-		w.Sweep()
-		if v, s := w.after(sweepBound), w.master.Status(); !v.Everything || !strings.Contains(s.Changes.Reason, "partitions.conf") {
-			w.Errorf("%+v, %+v", v, s.Changes)
-		}
-	})
-}
-
-func TestAPolicyLoadedWithoutASweepShowsInThePaths(t *testing.T) {
-	run(t, withQoS, func(w *world) {
-		w.site.EditPolicy(policyFor("0x1060400"))
-		w.after(time.Minute)
-		w.SetQoS(true, sim.QoSRule{FirstID: other, SL: 1})
-		if v := w.after(quietBound); !v.Everything {
-			w.Errorf("%+v", v)
-		}
-	})
-}
-
-func TestClassesEndWhenTheSADisagrees(t *testing.T) {
-	run(t, withQoS, func(w *world) {
-		w.SetQoS(true, sim.QoSRule{FirstID: lustre, LastID: lustre + 1, SL: 1})
-		v, s := w.after(quietBound), w.master.Status()
-		if !v.Everything || v.Classes != (mad.Digest{}) || !strings.Contains(s.NoClasses, "ServiceID 0x00000000010603dd") {
-			w.Errorf("%+v, %+v", v, s)
-		}
-		w.names(w.after(3*quietBound), 0)
-	})
-}
-
-func TestUnseenEditsShowInSampledPaths(t *testing.T) {
-	run(t, setup{remote: true, policy: "\n"}, func(w *world) {
-		w.SetQoS(true, sim.QoSRule{SL: 2})
-		w.Sweep()
-		if v := w.after(sweepBound); !v.Everything {
-			w.Errorf("%+v", v)
-		}
-	})
-}
-
-func TestSLsDrawnAtRandomAreNoChange(t *testing.T) {
-	run(t, setup{remote: true, faults: sim.Faults{RandomSL: true}}, func(w *world) {
-		w.names(w.after(3*quietBound), 0)
 	})
 }
 

@@ -88,6 +88,16 @@ func (f *fabric) editPolicy(t testing.TB, policy string) {
 
 var editedPolicy = strings.Replace(qosPolicy, "sl: 4", "sl: 7", 1)
 
+// makeRing joins the leaves of a small tree in a ring. In a tree, LASH needs only one SL.
+func makeRing(l *lab.Lab, hosts int) {
+	for leaf := range hosts / 4 {
+		l.Console("Unlink \"leaf%d\"[5]\nUnlink \"leaf%[1]d\"[6]", leaf)
+	}
+	for leaf := range hosts / 4 {
+		l.Console(`Link "leaf%d"[5] "leaf%d"[6]`, leaf, (leaf+1)%(hosts/4))
+	}
+}
+
 // The times are logged, not asserted: TestModelWithMasters holds the bounds on a fake clock.
 func TestNodeFollowsOpenSMUnderAMaster(t *testing.T) {
 	t.Parallel()
@@ -121,15 +131,7 @@ func TestNodeFollowsOpenSMUnderAMaster(t *testing.T) {
 	t.Run("LASH", func(t *testing.T) {
 		t.Parallel()
 		const hosts = 32
-		ring := func(f *fabric) { // in a tree, LASH needs only one SL
-			for leaf := range hosts / 4 {
-				f.Console("Unlink \"leaf%d\"[5]\nUnlink \"leaf%[1]d\"[6]", leaf)
-			}
-			for leaf := range hosts / 4 {
-				f.Console(`Link "leaf%d"[5] "leaf%d"[6]`, leaf, (leaf+1)%(hosts/4))
-			}
-			f.sm.Sweep()
-		}
+		ring := func(f *fabric) { makeRing(f.Lab, hosts); f.sm.Sweep() }
 		l := newLed(t, scenario{sm: lab.SMConfig{QoSPolicy: "\n", Options: []string{"routing_engine lash"}}, prepare: ring}, hosts)
 		l.queries = nil
 		for h := lab.Host(0); h < hosts; h += 4 {
@@ -178,7 +180,7 @@ func TestNodeFollowsChangesWithoutASweep(t *testing.T) {
 		free.Close()
 		l := newLed(t, scenario{sm: lab.SMConfig{QoSPolicy: qosPolicy, Options: []string{"console loopback", fmt.Sprint("console_port ", console.Port)}}}, 8)
 		l.editPolicy(t, editedPolicy)
-		l.master.Await("the edit", func() bool { return strings.Contains(l.master.Status().NoClasses, "SIGHUP") })
+		l.master.Await("the edit", func() bool { return l.master.Status().EditPending != "" })
 		old := l.hold()
 		t.Logf("agreed %v after the SA", l.follow(func() {
 			conn := must(net.DialTCP("tcp", nil, console))(t)

@@ -38,7 +38,7 @@ func TestOpenSMAnswersAClassAlike(t *testing.T) {
 	client, r := newClient(t, l.Port(local)), rand.New(rand.NewPCG(*differentialSeed, 0))
 
 	var recent []*randomPolicy // back to the last that OpenSM accepted, and then the present one
-	var earlier [][]byte
+	var earlier []*qospolicy.Policy
 	rejections, sls := 0, map[mad.SL]bool{}
 	for range *policyCount {
 		p := newPolicy(r, r.IntN(3) == 0)
@@ -46,8 +46,9 @@ func TestOpenSMAnswersAClassAlike(t *testing.T) {
 		sm.Reconfigure(cfg)
 		log := sm.Output()[seen:]
 		rejected := strings.Contains(log, "ERR AC03") || strings.Contains(log, "ERR AC04")
-		classes, err := qospolicy.Parse([]byte(cfg.QoSPolicy), earlier...)
-		recent, earlier = append(recent, p), append(earlier, []byte(cfg.QoSPolicy))
+		parsed := qospolicy.Parse([]byte(cfg.QoSPolicy))
+		classes, err := qospolicy.Divide([]*qospolicy.Policy{parsed}, earlier)
+		recent, earlier = append(recent, p), append(earlier, parsed)
 		if rejected != (err != nil) {
 			t.Fatalf("OpenSM logged:\n%s\nbut the reason for no classes is %v, under:\n%s", log, err, p.text)
 		}
@@ -63,6 +64,13 @@ func TestOpenSMAnswersAClassAlike(t *testing.T) {
 			if got != want {
 				t.Fatalf("%v and class %d: %+v\nbut %v and class %d: %+v\nunder:\n%s", probe.ServiceID, probe.QoSClass, want,
 					standIn.ServiceID, standIn.QoSClass, got, p.text)
+			}
+			query := qospolicy.Query{
+				From: qospolicy.Port{GUID: probe.SGID.GUID(), Type: mad.NodeCA}, To: qospolicy.Port{GUID: probe.DGID.GUID(), Type: mad.NodeCA},
+				Mask: rdmaCMMask, ServiceID: probe.ServiceID, QoSClass: probe.QoSClass, PKey: probe.PKey,
+			}
+			if sl, sure := parsed.SL(query); sure && len(recent) == 1 && sl != want.SL {
+				t.Fatalf("OpenSM gives %+v SL %d, not %d, under:\n%s", probe, want.SL, sl, p.text)
 			}
 			sls[want.SL] = true
 		}

@@ -16,7 +16,7 @@ import (
 func nextPolicy(r *rand.Rand, valid bool) *randomPolicy {
 	for {
 		p := newPolicy(r, !valid)
-		if _, err := qospolicy.Parse([]byte(p.text + "\n")); valid == (err == nil) {
+		if valid == (qospolicy.Parse([]byte(p.text+"\n")).Err == nil) {
 			return p
 		}
 	}
@@ -58,9 +58,9 @@ func TestNodesAnswerAsOpenSMUnderRandomPolicies(t *testing.T) {
 		valid := i%3 != 1
 		p, sweeps := nextPolicy(r, valid), m.Status().Sweeps
 		check(t, os.WriteFile(filepath.Join(filepath.Dir(sm.ConfigFile()), "qos-policy.conf"), []byte(p.text+"\n"), 0o644))
-		m.Await("it to see the edit", func() bool { return m.Status().Classes == 0 })
+		m.Await("it to see the edit", func() bool { return m.Status().EditPending != "" })
 		if i == 0 {
-			compare("between an edit and its sweep", false, last, p)
+			compare("between an edit and its sweep", true, last, p)
 		}
 		sm.Sweep()
 		m.Await("it to see the sweep", func() bool { s := m.Status(); return s.Sweeps > sweeps && valid == (s.Classes > 0) })

@@ -5,7 +5,6 @@ package ledger
 import (
 	"cmp"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -22,7 +21,9 @@ type State struct {
 
 	SM            mad.GUID
 	SMLID         mad.LID
-	Ports         int // 0 until they were first listed
+	SMHost        string // its node's description
+	Standby       bool   // this host has a standby SM, so nodes ask another master
+	Ports         int    // 0 until they were first listed
 	QoSKnown, QoS bool
 
 	// Reading is a digest of all that the master compares, or zero until it has read it all once.
@@ -38,6 +39,11 @@ type State struct {
 	NoClasses      string // why there are none
 	Sweeps         uint64
 	Notices        uint64
+
+	EditPending string // the path of a QoS policy that is not known to be loaded
+	// Contrary counts the changes of a path that nothing explained. The last ends full coverage until ContraryUntil.
+	Contrary      uint64
+	ContraryUntil time.Time
 }
 
 // Watching reports whether the master may give vouchers.
@@ -67,17 +73,14 @@ type Ledger struct {
 	journal      journal
 	state        State
 	firstReading mad.Digest
-	limits       map[string]string
+	limits       map[string]Limit
 	totals       Totals
 }
 
 // New returns the ledger of a new incarnation.
 func New(log *slog.Logger) *Ledger {
-	return &Ledger{log: log, history: history.New(log), journal: newJournal(), limits: map[string]string{}}
+	return &Ledger{log: log, history: history.New(log), journal: newJournal(), limits: map[string]Limit{}}
 }
-
-// Post records a change of no particular kind, and why it is one.
-func (l *Ledger) Post(reason string, c Change) { l.Record(history.Changed, reason, c) }
 
 // Update changes the state. The function runs under the ledger's lock.
 func (l *Ledger) Update(change func(*State)) {
@@ -94,27 +97,11 @@ func (l *Ledger) State() State {
 	return l.state
 }
 
-// SetLimit says what the master cannot see of a topic, or with "" that it sees it all.
-// Coverage is full while there is no limit.
-func (l *Ledger) SetLimit(topic, limit string) {
-	l.mu.Lock()
-	changed := l.limits[topic] != limit
-	if limit == "" {
-		delete(l.limits, topic)
-	} else {
-		l.limits[topic] = limit
-	}
-	l.mu.Unlock()
-	if changed {
-		l.log.Debug("coverage", "topic", topic, "limit", limit)
-	}
-}
-
-// Limits returns what the master cannot see, by topic.
-func (l *Ledger) Limits() map[string]string {
+// Position returns the journal's.
+func (l *Ledger) Position() mad.Position {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return maps.Clone(l.limits)
+	return l.journal.now
 }
 
 // Totals returns the counts of changes.

@@ -2,8 +2,8 @@ package opensm
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -16,75 +16,64 @@ import (
 )
 
 const (
-	dumpName     = "opensm-subnet.lst" // rewritten at the end of each heavy sweep
-	defaultSAKey = 1
+	defaultDumpDir = "/var/log"
+	defaultSAKey   = 1
 )
 
-// SAKey returns the SA key in the configuration file at path, or if that is empty, in that
-// of an OpenSM on this host, active or not. It is 0 if there is neither.
-func SAKey(h Host, path string) uint64 {
-	if path == "" {
-		processes := h.Processes()
-		if len(processes) == 0 {
-			return 0
-		}
-		paths, err := resolve(h, processes[0], parseArgs(processes[0].Args)["config"], "opensm.conf")
-		if err != nil {
-			return 0
-		}
-		path = paths[0]
-	}
-	text, err := readFile(h, path)
-	if err != nil {
-		return 0
-	}
-	return parseConfig(text).number("sa_key", defaultSAKey)
+// SM is an OpenSM on this host. It reads its options and the paths of its files only when it starts.
+type SM struct {
+	Process
+	Config, Partitions, Policy File
+	GUID                       mad.GUID // of its port; 0 if it was left to take the first
+	Key                        uint64   // for the SA
+	Engines                    string   // its routing_engine option
+	Console                    bool     // on which a reroute loads the QoS policy with no sweep
+
+	dump File
+	mark FileInfo // of the dump, as last seen
 }
 
-// Find returns the OpenSM of this host that is the SM at the port with the given GUID.
-// If config is not empty, only one that reads that configuration file will do.
-func Find(h Host, config string, guid mad.GUID, now time.Time) (*SM, error) {
-	var found []*SM
-	problem := errors.New("no OpenSM runs on this host")
-	if config != "" {
-		problem = fmt.Errorf("no OpenSM on this host reads %s", config)
-	}
+// List returns the OpenSMs of this host, active or not, and why it could not examine another.
+// If config is not empty, it returns only those that read that configuration file.
+func List(h Host, config string) (all []*SM, problem error) {
 	for _, p := range h.Processes() {
-		flags := parseArgs(p.Args)
-		configs, err := resolve(h, p, flags["config"], "opensm.conf")
-		if err == nil && config != "" && !sameFile(h, configs[0], config) {
-			continue
+		sm, err := examine(h, p, config)
+		if sm != nil {
+			all = append(all, sm)
 		}
-		var sm *SM
-		if err == nil {
-			sm, err = examine(h, p, configs, flags, guid)
-		}
-		if err != nil {
-			problem = err
-			continue
-		}
-		found = append(found, sm)
+		problem = cmp.Or(problem, err)
 	}
-	switch len(found) {
-	case 0:
-		return nil, problem
-	case 1:
-		found[0].start(now)
-		return found[0], nil
-	}
-	return nil, fmt.Errorf("%d OpenSMs on this host could be the active one: name its file with --opensm-config", len(found))
+	return all, problem
 }
 
-func sameFile(h Host, a, b string) bool {
-	infoA, errA := h.Stat(a)
-	infoB, errB := h.Stat(b)
-	return a == b || errA == nil && errB == nil && infoA.Inode == infoB.Inode && infoA.Changed.Equal(infoB.Changed)
+// Keys returns the SA keys to try: that in the file config, or without one, those of all
+// OpenSMs on this host.
+func Keys(h Host, config string) (keys []uint64) {
+	all, _ := List(h, config)
+	for _, sm := range all {
+		keys = append(keys, sm.Key)
+	}
+	if text, _ := (File{host: h, paths: []string{config}}).Read(); config != "" && text != nil {
+		keys = append(keys, parseConfig(text).number("sa_key", defaultSAKey))
+	}
+	slices.Sort(keys)
+	return slices.Compact(keys)
 }
 
-// examine works out the files of one process, and checks that it is the active SM.
-func examine(h Host, p Process, configs []string, flags options, guid mad.GUID) (*SM, error) {
-	text, err := readFile(h, configs[0])
+func examine(h Host, p Process, wanted string) (*SM, error) {
+	flags := parseArgs(p.Args)
+	config, err := locate(h, p, flags, "config", "opensm.conf")
 	if err != nil {
+		return nil, err
+	}
+	path, info, err := config.Stat()
+	if wanted != "" && wanted != path {
+		if own, _ := h.Stat("", wanted); !own.isFile(info) {
+			return nil, nil
+		}
+	}
+	text, readErr := config.Read()
+	if err := cmp.Or(err, readErr); err != nil {
 		return nil, err
 	}
 	o := parseConfig(text)
@@ -92,42 +81,66 @@ func examine(h Host, p Process, configs []string, flags options, guid mad.GUID) 
 		flags["guid"] = "0x" + strings.TrimPrefix(strings.ToLower(hex), "0x")
 	}
 	maps.Copy(o, flags)
-	if own := mad.GUID(o.number("guid", 0)); own != 0 && own != guid {
-		return nil, fmt.Errorf("the OpenSM on this host has port %v, and the active SM %v", own, guid)
+	o["dump"] = filepath.Join(cmp.Or(o["dump_files_dir"], p.TmpDir, defaultDumpDir), "opensm-subnet.lst")
+	if o["partition_config_file"] == "" { // unlike for the policy, (null) means the usual file
+		delete(o, "partition_config_file")
 	}
-
-	dumpDir, err1 := resolve(h, p, cmp.Or(o["dump_files_dir"], p.TmpDir, defaultDumpDir), "")
-	partitions, err2 := resolve(h, p, o["partition_config_file"], "partitions.conf")
-	policies, err3 := resolve(h, p, o["qos_policy_file"], "qos-policy.conf")
-	if err := cmp.Or(err1, err2, err3); err != nil {
+	sm := &SM{
+		Process: p, Config: config, GUID: mad.GUID(o.number("guid", 0)), Key: o.number("sa_key", defaultSAKey),
+		Engines: o["routing_engine"], Console: o["console"] != "" && o["console"] != "off",
+	}
+	sm.dump, _ = locate(h, p, o, "dump", "") // the master can do without it
+	if sm.Partitions, err = locate(h, p, o, "partition_config_file", "partitions.conf"); err != nil {
 		return nil, err
 	}
-	sm := &SM{PID: p.PID, Engines: o["routing_engine"], host: h, dump: filepath.Join(dumpDir[0], dumpName)}
-	for _, path := range slices.Concat(configs, partitions) {
-		sm.files = append(sm.files, &file{path: path})
+	if sm.Policy, err = locate(h, p, o, "qos_policy_file", "qos-policy.conf"); err != nil {
+		return nil, err
 	}
-	for _, path := range policies {
-		sm.files = append(sm.files, &file{path: path, isPolicy: true})
-	}
-	if len(policies) == 1 {
-		sm.policy = sm.files[len(sm.files)-1]
-	}
-	return sm, checkDump(h, sm.dump, guid)
+	return sm, nil
 }
 
-// checkDump checks that a dump of the subnet marks this port as the SM's. A standby
-// writes none, and one that it left from its own time as the master marks its own port.
-func checkDump(h Host, path string, guid mad.GUID) error {
-	f, err := h.Open(path)
+// Active returns those of the OpenSMs that may be the SM at a port. The port is local if it
+// is known to be on this host.
+func Active(all []*SM, port mad.GUID, local bool) []*SM {
+	only := func(keep func(*SM) bool) []*SM {
+		return slices.DeleteFunc(slices.Clone(all), func(sm *SM) bool { return !keep(sm) })
+	}
+	if named := only(func(sm *SM) bool { return sm.GUID == port }); len(named) > 0 {
+		return named
+	}
+	if unnamed := only(func(sm *SM) bool { return sm.GUID == 0 }); local && len(unnamed) == 1 {
+		return unnamed
+	}
+	return only(func(sm *SM) bool { return sm.GUID == 0 && sm.dumpNames(port) })
+}
+
+// Dumped reports whether the SM at a port has dumped the subnet since the last call, as it
+// does at the end of a heavy sweep without errors, and when. Others may write the same file.
+func (sm *SM) Dumped(port mad.GUID) (time.Time, bool) {
+	_, mark, err := sm.dump.Stat()
+	if err != nil || mark.Same(sm.mark) {
+		return time.Time{}, false
+	}
+	sm.mark = mark
+	return mark.Changed, sm.dumpNames(port)
+}
+
+// dumpNames reports whether the dump of the subnet marks a port as the SM's.
+func (sm *SM) dumpNames(port mad.GUID) bool {
+	path, info, _ := sm.dump.Stat()
+	if !info.Exists {
+		return false
+	}
+	f, err := sm.dump.host.Open(sm.Root, path)
 	if err != nil {
-		return fmt.Errorf("the OpenSM on this host is a standby, or its dump of the subnet is out of reach: %w", err)
+		return false
 	}
 	defer f.Close()
-	marked := regexp.MustCompile(fmt.Sprintf(`-SM Ports:[^{}]* PortGUID:%016x`, uint64(guid)))
+	marked := regexp.MustCompile(fmt.Sprintf(`-SM Ports:[^{}]* PortGUID:%016x`, uint64(port)))
 	for lines := bufio.NewScanner(f); lines.Scan(); {
-		if marked.Match(lines.Bytes()) {
-			return nil
+		if bytes.Contains(lines.Bytes(), []byte("-SM ")) && marked.Match(lines.Bytes()) {
+			return true
 		}
 	}
-	return fmt.Errorf("the OpenSM on this host is a standby: %s does not name the active SM, %v", path, guid)
+	return false
 }

@@ -1,10 +1,11 @@
-// Package opensm finds the OpenSM that runs on this host, and follows the files that
-// decide its answers: which are there, when they are edited, and when it has loaded them.
+// Package opensm finds the OpenSM that runs on this host, and reads the files that decide
+// its answers as it sees them, also from within a container.
 package opensm
 
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -16,32 +17,44 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Host is the machine that the master runs on.
+// Host is the machine that the master runs on. A path is within a Process's Root, or
+// with an empty root, the master's own.
 type Host interface {
 	// Processes lists the running OpenSMs.
 	Processes() []Process
-	Running(pid int) bool
-	Stat(path string) (FileInfo, error)
-	// Open opens a file without changing its FileInfo.Read.
-	Open(path string) (io.ReadCloser, error)
+	Running(Process) bool
+	// Stat does not fail for a file that is absent.
+	Stat(root, path string) (FileInfo, error)
+	Open(root, path string) (io.ReadCloser, error)
 }
 
 // Process is a running OpenSM.
 type Process struct {
-	PID    int
-	Args   []string // without the program's name
-	Dir    string   // its working directory, if that can be read
-	TmpDir string   // its $OSM_TMP_DIR, if that can be read
+	Root    string // where its root directory shows
+	Started time.Time
+	Args    []string // without the program's name
+	Dir     string   // its working directory, if that can be read
+	TmpDir  string   // its $OSM_TMP_DIR, if that can be read
 }
 
 // FileInfo tells one version of a file from another.
 type FileInfo struct {
-	Inode   uint64
-	Size    int64
-	Changed time.Time // the ctime, which mv and cp -p cannot set back
-	// Read is the atime, which most file systems set at the first read after a write.
-	// It is zero if the master's own reads would set it too.
-	Read time.Time
+	Exists        bool
+	Device, Inode uint64
+	Size          int64
+	// Changed is since when the path has surely led to this version. It is the latest ctime, which
+	// mv and cp -p cannot set back, of the file and the links to it. For an absent file it is that
+	// of its directory.
+	Changed time.Time
+}
+
+// Same reports whether two FileInfos are of one version.
+func (a FileInfo) Same(b FileInfo) bool {
+	return !a.Exists && !b.Exists || a.isFile(b) && a.Size == b.Size && a.Changed.Equal(b.Changed)
+}
+
+func (a FileInfo) isFile(b FileInfo) bool {
+	return a.Exists && b.Exists && a.Device == b.Device && a.Inode == b.Inode
 }
 
 // Local is the real host.
@@ -60,9 +73,11 @@ func (Local) Processes() []Process {
 		if len(args) == 0 {
 			continue // it has just ended
 		}
-		p := Process{Args: args[1:]}
-		p.PID, _ = strconv.Atoi(filepath.Base(dir))
-		p.Dir, _ = os.Readlink(dir + "/cwd")
+		p := Process{Root: dir + "/root", Started: started(dir), Args: args[1:]}
+		root, _ := os.Readlink(p.Root)
+		if cwd, err := os.Readlink(dir + "/cwd"); err == nil {
+			p.Dir = filepath.Join("/", strings.TrimPrefix(cwd, root))
+		}
 		for _, variable := range readList(dir + "/environ") {
 			if value, ok := strings.CutPrefix(variable, "OSM_TMP_DIR="); ok {
 				p.TmpDir = value
@@ -73,8 +88,24 @@ func (Local) Processes() []Process {
 	return found
 }
 
-// Running implements Host.
-func (Local) Running(pid int) bool { return unix.Kill(pid, 0) != unix.ESRCH }
+// started returns the end of the clock tick in which a process began, or zero.
+func started(dir string) time.Time {
+	const startField, tick = 21, 10 * time.Millisecond // USER_HZ is 100 on every architecture
+	stat, _ := os.ReadFile(dir + "/stat")
+	fields := strings.Fields(string(stat))
+	var uptime unix.Timespec
+	if len(fields) <= startField || unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime) != nil {
+		return time.Time{}
+	}
+	ticks, _ := strconv.ParseInt(fields[startField], 10, 64)
+	return time.Now().Add(time.Duration(ticks+1)*tick - time.Duration(uptime.Nano()))
+}
+
+// Running implements Host. A process that has ended has no root, even before it is reaped.
+func (Local) Running(p Process) bool {
+	_, err := os.Readlink(p.Root)
+	return !errors.Is(err, fs.ErrNotExist)
+}
 
 // readList reads a file of strings that each end in a NUL.
 func readList(path string) []string {
@@ -86,23 +117,66 @@ func readList(path string) []string {
 }
 
 // Stat implements Host.
-func (Local) Stat(path string) (FileInfo, error) {
-	var s unix.Stat_t
-	if err := unix.Stat(path, &s); err != nil {
-		return FileInfo{}, &fs.PathError{Op: "stat", Path: path, Err: err}
-	}
-	info := FileInfo{Inode: s.Ino, Size: s.Size, Changed: time.Unix(s.Ctim.Unix())}
-	if int(s.Uid) == os.Geteuid() { // only the owner is sure to get O_NOATIME
-		info.Read = time.Unix(s.Atim.Unix())
-	}
-	return info, nil
+func (Local) Stat(root, path string) (FileInfo, error) {
+	_, info, err := walk(root, path)
+	return info, err
 }
 
-// Open implements Host.
-func (Local) Open(path string) (io.ReadCloser, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NOATIME, 0)
-	if errors.Is(err, unix.EPERM) {
-		return os.Open(path)
+// Open implements Host. It does not wait for the writer of a FIFO.
+func (Local) Open(root, path string) (io.ReadCloser, error) {
+	resolved, _, err := walk(root, path)
+	if err != nil {
+		return nil, err
 	}
-	return f, err
+	return os.OpenFile(root+resolved, os.O_RDONLY|unix.O_NONBLOCK, 0)
+}
+
+// walk follows a path a name at a time, as the kernel would take an absolute link out of root.
+func walk(root, path string) (resolved string, info FileInfo, err error) {
+	const maxLinks = 40
+	changedAt := func(t unix.Timespec) {
+		if t := time.Unix(t.Unix()); t.After(info.Changed) {
+			info.Changed = t
+		}
+	}
+	var last unix.Stat_t
+	if err := unix.Stat(root+"/", &last); err != nil {
+		return "", info, fmt.Errorf("cannot look into %s: %v", root, err) // which is not an absent file
+	}
+	if path, err = filepath.Abs(path); err != nil {
+		return "", info, err
+	}
+	resolved = "/"
+	for rest, links := path, 0; rest != ""; {
+		var name string
+		name, rest, _ = strings.Cut(strings.TrimLeft(rest, "/"), "/")
+		next := filepath.Join(resolved, name)
+		var s unix.Stat_t
+		switch err := unix.Lstat(root+next, &s); {
+		case err == unix.ENOENT:
+			if rest == "" && unix.Stat(root+resolved, &s) == nil {
+				changedAt(s.Ctim)
+			}
+			return next, info, nil
+		case err != nil:
+			return "", info, &fs.PathError{Op: "stat", Path: path, Err: err}
+		case s.Mode&unix.S_IFMT == unix.S_IFLNK:
+			target, err := os.Readlink(root + next)
+			if links++; err != nil || links > maxLinks {
+				return "", info, fmt.Errorf("cannot follow the link %s", next)
+			}
+			if rest = strings.TrimSuffix(target+"/"+rest, "/"); filepath.IsAbs(target) {
+				resolved = "/"
+			}
+			changedAt(s.Ctim)
+		default:
+			resolved, last = next, s
+		}
+	}
+	if kind := last.Mode & unix.S_IFMT; kind != unix.S_IFREG && kind != unix.S_IFCHR {
+		return "", info, fmt.Errorf("%s is not a plain file", path)
+	}
+	changedAt(last.Ctim)
+	info.Exists, info.Device, info.Inode, info.Size = true, uint64(last.Dev), last.Ino, last.Size
+	return resolved, info, nil
 }

@@ -1,12 +1,17 @@
 package opensm
 
 import (
-	"io"
-	"io/fs"
+	"fmt"
 	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/saproxy/saproxy/mad"
+	"golang.org/x/sys/unix"
 )
 
 func TestCommandLines(t *testing.T) {
@@ -35,116 +40,149 @@ func TestConfiguration(t *testing.T) {
 	}
 }
 
-// fakeHost has one OpenSM, whose port has GUID 7, and a clock that each step advances.
-type fakeHost struct {
-	args  []string
-	texts map[string]string
-	infos map[string]FileInfo
-	now   time.Time
+// container is a host whose OpenSMs have a directory for their root.
+type container struct {
+	Local
+	t    *testing.T
+	root string
+	args []string // of each OpenSM
 }
 
-const (
-	testPolicy = "/etc/rdma/qos-policy.conf"
-	testDump   = "/var/log/" + dumpName
-)
-
-func newFakeHost(args ...string) *fakeHost {
-	h := &fakeHost{args: args, texts: map[string]string{}, infos: map[string]FileInfo{}, now: time.Unix(1e9, 0)}
-	h.write(testPolicy, "first")
-	h.now = h.now.Add(time.Hour)
-	h.dump()
-	return h
+func newContainer(t *testing.T, args ...string) *container {
+	return &container{t: t, root: t.TempDir(), args: args}
 }
 
-func (h *fakeHost) step() time.Time { h.now = h.now.Add(2 * time.Second); return h.now }
-
-func (h *fakeHost) write(path, text string) {
-	h.texts[path], h.infos[path] = text, FileInfo{Inode: 1, Changed: h.step()}
-}
-
-func (h *fakeHost) read(path string) {
-	info := h.infos[path]
-	info.Read = h.step()
-	h.infos[path] = info
-}
-
-func (h *fakeHost) dump() {
-	h.write(testDump, "{ SW Ports:08 PortGUID:0000000000000009 } { CA-SM Ports:01 NodeGUID:0000000000000006 PortGUID:0000000000000007 }\n")
-}
-
-func (h *fakeHost) Processes() []Process { return []Process{{PID: 1, Args: h.args}} }
-
-func (h *fakeHost) Running(int) bool { return true }
-
-func (h *fakeHost) Stat(path string) (FileInfo, error) {
-	if info, ok := h.infos[path]; ok {
-		return info, nil
+func (c *container) Processes() (all []Process) {
+	for _, args := range c.args {
+		all = append(all, Process{Root: c.root, Args: strings.Fields(args)})
 	}
-	return FileInfo{}, fs.ErrNotExist
+	return all
 }
 
-func (h *fakeHost) Open(path string) (io.ReadCloser, error) {
-	_, err := h.Stat(path)
-	return io.NopCloser(strings.NewReader(h.texts[path])), err
+func (c *container) check(err error) {
+	c.t.Helper()
+	if err != nil {
+		c.t.Fatal(err)
+	}
 }
 
-func TestFindRefusesWhatItCannotBeSureOf(t *testing.T) {
-	twice := newFakeHost()
-	twice.write("/etc/opensm/qos-policy.conf", "second")
-	for want, h := range map[string]*fakeHost{"may read any of": twice, "relative path": newFakeHost("-Y", "policy"), "has port": newFakeHost("-g", "8")} {
-		if _, err := Find(h, "", 7, h.now); err == nil || !strings.Contains(err.Error(), want) {
+func (c *container) write(path, text string) {
+	c.t.Helper()
+	c.check(os.MkdirAll(filepath.Dir(c.root+path), 0o755))
+	c.check(os.WriteFile(c.root+path, []byte(text), 0o644))
+}
+
+func (c *container) dump(sm mad.GUID) {
+	c.write("/var/log/opensm-subnet.lst", fmt.Sprintf("{ SW Ports:08 PortGUID:%016x } { CA-SM Ports:01 NodeGUID:%016[1]x PortGUID:%016x }\n%s", 9, uint64(sm), strings.Repeat("\n", int(sm))))
+}
+
+func (c *container) only() *SM {
+	c.t.Helper()
+	all, err := List(c, "")
+	c.check(err)
+	return all[0]
+}
+
+func TestFilesAreReadWithinTheProcesssRoot(t *testing.T) {
+	c := newContainer(t, "")
+	c.write("/etc/rdma/opensm.conf", "sa_key 5\nconsole local\nqos_policy_file /etc/policy\n")
+	c.write("/versions/first", "the first")
+	c.check(os.Symlink("/versions/../versions/first", c.root+"/etc/policy"))
+	sm := c.only()
+	if text, err := sm.Policy.Read(); string(text) != "the first" || err != nil || sm.Key != 5 || !sm.Console {
+		t.Errorf("the policy is %q (%v) of %+v", text, err, sm)
+	}
+	c.check(os.RemoveAll(c.root))
+	if _, _, err := sm.Policy.Stat(); err == nil {
+		t.Error("a root that is out of reach passes for an absent file")
+	}
+}
+
+func TestAVersionIsNoOlderThanItsLinksOrItsDirectory(t *testing.T) {
+	c := newContainer(t, "-Y /etc/current/policy")
+	c.write("/etc/old/policy", "old")
+	policy := c.only().Policy
+	after := func(what string, change func() error) {
+		t.Helper()
+		time.Sleep(20 * time.Millisecond) // file times are coarse
+		before := time.Now().Add(-10 * time.Millisecond)
+		c.check(change())
+		if _, info, err := policy.Stat(); err != nil || info.Changed.Before(before) {
+			t.Errorf("%s: %+v, %v", what, info, err)
+		}
+	}
+	after("a link to an old directory", func() error { return os.Symlink("old", c.root+"/etc/current") })
+	after("a removal", func() error { return os.Remove(c.root + "/etc/old/policy") })
+}
+
+func TestWhatCannotBeReadIsNeverAnEmptyFile(t *testing.T) {
+	for want, prepare := range map[string]func(*container){
+		"either of":        func(c *container) { c.write("/etc/opensm/qos-policy.conf", "") },
+		"not a plain file": func(c *container) { c.check(unix.Mkfifo(c.root+"/etc/opensm/qos-policy.conf", 0o644)) },
+		"cannot follow":    func(c *container) { c.check(os.Symlink("qos-policy.conf", c.root+"/etc/opensm/qos-policy.conf")) },
+	} {
+		c := newContainer(t, "")
+		c.write("/etc/opensm/opensm.conf", "")
+		c.write("/etc/rdma/qos-policy.conf", "")
+		prepare(c)
+		if _, err := c.only().Policy.Read(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if _, err := Find(newFakeHost(), "", 9, time.Now()); err == nil || !strings.Contains(err.Error(), "standby") {
-		t.Errorf("with another port as the SM: %v", err)
+	if _, err := List(newContainer(t, "-Y policy"), ""); err == nil || !strings.Contains(err.Error(), "relative path") {
+		t.Errorf("without the working directory: %v", err)
 	}
 }
 
-func TestWhenAnEditCountsAsLoaded(t *testing.T) {
+func TestWhichOpenSMIsTheActiveOne(t *testing.T) {
+	const active, other = 7, 8
 	for name, c := range map[string]struct {
-		before, during func(*fakeHost)
-		broken         bool
-		edited, loaded bool
+		args   []string
+		dumped mad.GUID
+		local  bool
+		found  int
 	}{
-		"no edit":                  {loaded: true},
-		"the same text":            {before: func(h *fakeHost) { h.write(testPolicy, "first") }, loaded: true},
-		"before the sweep":         {before: func(h *fakeHost) { h.write(testPolicy, "new") }, edited: true, loaded: true},
-		"a sweep with errors":      {before: func(h *fakeHost) { h.write(testPolicy, "new") }, broken: true, edited: true},
-		"during the sweep":         {during: func(h *fakeHost) { h.write(testPolicy, "new") }, edited: true},
-		"the same text, during it": {during: func(h *fakeHost) { h.write(testPolicy, "first") }, edited: true},
-		"during it, and read":      {during: func(h *fakeHost) { h.write(testPolicy, "new"); h.read(testPolicy) }, edited: true, loaded: true},
-		"removed":                  {before: func(h *fakeHost) { delete(h.infos, testPolicy) }, edited: true, loaded: true},
-		"a new partitions file":    {during: func(h *fakeHost) { h.write("/etc/rdma/partitions.conf", "new") }, edited: true},
+		"another rail wrote the dump": {[]string{"-g 8", "-g 7"}, other, false, 1},
+		"only another rail's":         {[]string{"-g 8"}, active, true, 0},
+		"no dump, on the SM's port":   {[]string{""}, 0, true, 1},
+		"no dump, on another port":    {[]string{""}, 0, false, 0},
+		"its dump names the SM":       {[]string{""}, active, false, 1},
+		"a standby's old dump":        {[]string{""}, other, false, 0},
 	} {
-		h := newFakeHost()
-		sm, err := Find(h, "", 7, h.step())
-		if err != nil || sm.Limit(true) != "" {
-			t.Fatal(err, sm.Limit(true))
+		h := newContainer(t, c.args...)
+		if c.dumped != 0 {
+			h.dump(c.dumped)
 		}
-		if c.before != nil {
-			c.before(h)
-		}
-		sweep := Sweep{Began: h.step(), Whole: !c.broken}
-		sm.Poll(sweep.Began)
-		if c.during != nil {
-			c.during(h)
-		}
-		if !c.broken {
-			h.dump()
-		}
-		if dumped, edited := sm.Poll(h.step()), sm.Swept(sweep, true); dumped == c.broken || len(edited) > 0 != c.edited || sm.Limit(true) == "" != c.loaded {
-			t.Errorf("%s: dumped %v, edited %v, limit %q", name, dumped, edited, sm.Limit(true))
+		all, _ := List(h, "")
+		if got := Active(all, active, c.local); len(got) != c.found || len(got) > 0 && got[0].GUID == other {
+			t.Errorf("%s: %+v", name, got)
 		}
 	}
 }
 
-func TestAFreshEditAtStartIsNotLoaded(t *testing.T) {
-	h := newFakeHost()
-	h.write(testPolicy, "new")
-	h.dump()
-	sm, err := Find(h, "", 7, h.step())
-	if err != nil || !strings.Contains(sm.Limit(true), "SIGHUP") || sm.Limit(false) != "" {
-		t.Errorf("%v; with QoS %q, without %q", err, sm.Limit(true), sm.Limit(false))
+func TestAnotherSMsDumpIsNoSign(t *testing.T) {
+	c := newContainer(t, "-g 7")
+	sm := c.only()
+	for _, writer := range []mad.GUID{7, 8, 7} {
+		c.dump(writer)
+		_, dumped := sm.Dumped(7)
+		if _, again := sm.Dumped(7); dumped != (writer == 7) || again {
+			t.Errorf("after a dump of %d: %v, and then %v", writer, dumped, again)
+		}
+	}
+}
+
+func TestAProcesssStart(t *testing.T) {
+	before := time.Now()
+	cmd := exec.Command("sleep", "60")
+	if err := cmd.Start(); err != nil {
+		t.Skip(err)
+	}
+	dir, after := fmt.Sprint("/proc/", cmd.Process.Pid), time.Now()
+	got, ran := started(dir), Local{}.Running(Process{Root: dir + "/root"})
+	cmd.Process.Kill()
+	cmd.Wait()
+	if got.Before(before.Add(-time.Millisecond)) || got.After(after.Add(time.Second)) || !ran || (Local{}).Running(Process{Root: dir + "/root"}) {
+		t.Errorf("started at %v, between %v and %v; running %v", got, before, after, ran)
 	}
 }

@@ -2,24 +2,10 @@ package opensm
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"io"
-	"io/fs"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 )
-
-// maxFile bounds each of OpenSM's files. A partitions file may list every port many times.
-const maxFile = 16 << 20
-
-// configDirs are where builds of OpenSM look for a file that nothing names: Debian's and
-// NVIDIA's, Red Hat's, and one from source.
-var configDirs = []string{"/etc/opensm", "/etc/rdma", "/usr/local/etc/opensm"}
-
-const defaultDumpDir = "/var/log"
 
 // options are OpenSM's, by their names in its configuration file.
 type options map[string]string
@@ -58,7 +44,7 @@ func parseConfig(text []byte) options {
 // OpenSM's flags. Those that matter here give the option that they set.
 var (
 	shortFlags     = map[byte]string{'F': "config", 'g': "guid", 'P': "partition_config_file", 'Y': "qos_policy_file", 'R': "routing_engine"}
-	longFlags      = []string{"config", "guid", "Pconfig", "qos_policy_file", "routing_engine", "dump_files_dir"}
+	longFlags      = []string{"config", "guid", "Pconfig", "qos_policy_file", "routing_engine", "dump_files_dir", "console"}
 	shortWithValue = "FciwOfdDglLstaumXRMUSPYZpnqkCGH"
 	shortSwitches  = "ezANWBIQvVhoryx"
 )
@@ -100,49 +86,4 @@ func parseLongFlag(flag string) (key, value string, attached bool) {
 func looksLong(flag string) bool {
 	name, _, _ := strings.Cut(flag, "=")
 	return len(name) > 2 && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz_-") == ""
-}
-
-// resolve returns the file that an option of process p names, or else the one of this
-// name in OpenSM's own directory. That directory is compiled in, so it is only known if
-// exactly one candidate has the file.
-func resolve(h Host, p Process, named, name string) (paths []string, err error) {
-	if named != "" {
-		if filepath.IsAbs(named) {
-			return []string{named}, nil
-		}
-		if p.Dir == "" {
-			return nil, fmt.Errorf("OpenSM was given the relative path %q, and its working directory cannot be read", named)
-		}
-		return []string{filepath.Join(p.Dir, named)}, nil
-	}
-	for _, dir := range configDirs {
-		paths = append(paths, filepath.Join(dir, name))
-	}
-	present := slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
-		_, err := h.Stat(path)
-		return errors.Is(err, fs.ErrNotExist)
-	})
-	switch len(present) {
-	case 0:
-		return paths, nil // all are watched, in case one appears
-	case 1:
-		return present, nil
-	}
-	return nil, fmt.Errorf("OpenSM may read any of %s: name one in its options", strings.Join(present, " and "))
-}
-
-// readFile returns a file's text, which is empty if there is no such file.
-func readFile(h Host, path string) ([]byte, error) {
-	f, err := h.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, maxFile+1))
-	if len(text) > maxFile {
-		return nil, fmt.Errorf("%s is over %d MiB", path, maxFile>>20)
-	}
-	return text, err
 }

@@ -1,13 +1,6 @@
-// Package qospolicy reads OpenSM's QoS policy file, to learn which ServiceIDs and which
-// QoSClasses the SA cannot tell apart. OpenSM only tests them against the ranges of its
-// rules, so two values that lie in the ranges of the same rules get the same answer.
-//
-// It never works out an SL. It follows OpenSM's lexer and grammar, also where they
-// surprise: a leading 0 means octal, and CRLF line ends are a syntax error.
 package qospolicy
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -25,9 +18,6 @@ const maxQoSClass = 0xfff
 // and covers all values once. A query without the component belongs to no class.
 type Classes struct {
 	ServiceIDs, QoSClasses []Range
-	// Leftovers says that OpenSM may hold rules of an earlier file, which divide the classes
-	// too. They go at its next heavy sweep, which changes answers without any edit.
-	Leftovers bool
 }
 
 // Range is a run of values of one class. Several ranges may share a class.
@@ -36,30 +26,30 @@ type Range struct {
 	Class       uint64 // the class's lowest value
 }
 
-// Parse returns the classes of a policy. An empty one has a single class. An error means
-// that there are none: OpenSM would reject the file, or it has a word that is not known here.
-//
-// earlier is what the file held before, back to the last version that OpenSM surely accepted.
-// When OpenSM gives up on a file, it keeps the qos-ulps rules that it has read so far, and
-// adds them to the next policy that it accepts.
-func Parse(text []byte, earlier ...[]byte) (Classes, error) {
-	p, err := read(text)
-	if err != nil {
-		return Classes{}, err
-	}
-	var c Classes
-	for _, text := range earlier {
-		old, _ := read(text)
-		if old.leftoversUnknown {
-			return Classes{}, errors.New("OpenSM may still hold rules of an earlier version of the file, which was too long to read: send it another SIGHUP")
+// Divide returns the classes that hold whichever of the versions OpenSM has loaded, and
+// whatever it has kept of the earlier ones: see LeavesRules. It fails if a version has a mistake.
+// OpenSM only tests a value against the ranges of its rules, so two that lie in the ranges of
+// the same rules get the same answer.
+func Divide(versions, earlier []*Policy) (c Classes, err error) {
+	var serviceIDs, qosClasses []set
+	for _, p := range versions {
+		if p.Err != nil {
+			return Classes{}, p.Err
 		}
-		c.Leftovers = c.Leftovers || old.leavesRules
-		p.serviceIDs = append(p.serviceIDs, old.leftovers...)
+		for _, r := range p.rules {
+			serviceIDs, qosClasses = append(serviceIDs, r.serviceIDs), append(qosClasses, r.qosClasses)
+		}
 	}
-	if c.ServiceIDs, err = divide(p.serviceIDs, math.MaxUint64); err != nil {
+	for _, p := range earlier {
+		if p.unseen {
+			return Classes{}, Unseen.Err
+		}
+		serviceIDs = append(serviceIDs, p.leftovers...)
+	}
+	if c.ServiceIDs, err = divide(serviceIDs, math.MaxUint64); err != nil {
 		return Classes{}, fmt.Errorf("ServiceIDs: %w", err)
 	}
-	if c.QoSClasses, err = divide(p.qosClasses, maxQoSClass); err != nil {
+	if c.QoSClasses, err = divide(qosClasses, maxQoSClass); err != nil {
 		return Classes{}, fmt.Errorf("QoSClasses: %w", err)
 	}
 	return c, nil
@@ -70,6 +60,10 @@ type span struct{ first, last uint64 }
 
 // set is the values that one rule accepts. Its spans may overlap.
 type set []span
+
+func (s set) has(v uint64) bool {
+	return slices.ContainsFunc(s, func(s span) bool { return s.first <= v && v <= s.last })
+}
 
 // divide cuts 0 to top at the ends of all spans, and gives two pieces one class if every
 // set holds both or neither.
@@ -116,7 +110,7 @@ func split(class, starts []uint64, values set) {
 	}
 	lowest := map[part]uint64{}
 	for i, first := range starts {
-		p := part{class[i], slices.ContainsFunc(values, func(s span) bool { return s.first <= first && first <= s.last })}
+		p := part{class[i], values.has(first)}
 		if _, seen := lowest[p]; !seen {
 			lowest[p] = first
 		}

@@ -77,10 +77,22 @@ func keywords(name string, b block) (all []string) {
 // ulp is a kind of rule in qos-ulps. One that ends in a colon is followed by the SL, any
 // other by ranges, a colon and the SL.
 type ulp struct {
-	implied set    // the ServiceIDs of a rule without ranges
-	ids     bool   // the ranges are ServiceIDs
-	base    uint64 // or port numbers, to be added to this
+	of      subject
+	implied set    // the ranges of a rule that gives none
+	base    uint64 // if not 0, the ranges are port numbers, to be added to this
 }
+
+// subject is what the ranges of a ULP rule are tested against.
+type subject uint8
+
+const (
+	ofServiceIDs subject = iota
+	ofPKeys
+	ofSources
+	ofTargets
+	ofBothEnds
+	ofNothing
+)
 
 // The ServiceIDs that OpenSM gives the ULPs.
 const (
@@ -92,10 +104,17 @@ const (
 )
 
 var ulps = map[string]ulp{
-	"default:": {}, "ipoib:": {}, "ipoib,pkey": {}, "srp,target-port-guid": {}, "any,pkey": {},
-	"any,target-port-guid": {}, "any,source-port-guid": {}, "any,source-target-port-guid": {},
+	"default:":   {of: ofNothing},
+	"ipoib:":     {of: ofPKeys, implied: set{{0x7fff, 0x7fff}}},
+	"ipoib,pkey": {of: ofPKeys},
+	"any,pkey":   {of: ofPKeys},
 
-	"any,service-id": {ids: true},
+	"srp,target-port-guid":        {of: ofTargets},
+	"any,target-port-guid":        {of: ofTargets},
+	"any,source-port-guid":        {of: ofSources},
+	"any,source-target-port-guid": {of: ofBothEnds},
+
+	"any,service-id": {},
 	"sdp:":           {implied: set{{sdpBase, sdpBase + lastPort}}},
 	"sdp,port-num":   {base: sdpBase},
 	"rds:":           {implied: set{{rdsID, rdsID}}},

@@ -49,6 +49,8 @@ end-qos-match-rules
 
 func withULPs(rules string) string { return "qos-ulps\ndefault: 0\n" + rules + "\nend-qos-ulps\n" }
 
+func classesOf(text string) (Classes, error) { return Divide([]*Policy{Parse([]byte(text))}, nil) }
+
 // show lists the ranges outside the class of 0.
 func show(ranges []Range) string {
 	var parts []string
@@ -81,12 +83,12 @@ var good = map[string]string{
 
 func TestClasses(t *testing.T) {
 	for text, want := range good {
-		c, err := Parse([]byte(text))
+		c, err := classesOf(text)
 		if got := show(c.ServiceIDs); err != nil || got != want {
 			t.Errorf("%q: %s (%v), want %s", text, got, err, want)
 		}
 	}
-	if c, _ := Parse([]byte(full)); show(c.QoSClasses) != "7-9=7" {
+	if c, _ := classesOf(full); show(c.QoSClasses) != "7-9=7" {
 		t.Errorf("QoSClasses %v", c.QoSClasses)
 	}
 }
@@ -115,7 +117,7 @@ func TestReasons(t *testing.T) {
 
 		withULPs("any, service-id 1" + strings.Repeat(",1", maxSpans) + ": 1"): "2048 ranges",
 	} {
-		if c, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) || c.ServiceIDs != nil {
+		if c, err := classesOf(text); err == nil || !strings.Contains(err.Error(), want) || c.ServiceIDs != nil {
 			t.Errorf("%.200q: %v, want %q", text, err, want)
 		}
 	}
@@ -128,9 +130,10 @@ func TestRulesLeftByAnEarlierFileDivideTheClasses(t *testing.T) {
 		withULPs("oops\nany, service-id 5: 1"):                  "",
 		withULPs("any, service-id 5: 1"):                        "",
 	} {
-		c, err := Parse([]byte(withULPs("")), []byte(earlier))
-		if got := show(c.ServiceIDs); err != nil || got != want || c.Leftovers != (want != "") {
-			t.Errorf("after %q: %s (%v), leftovers %v; want %s", earlier, got, err, c.Leftovers, want)
+		old := Parse([]byte(earlier))
+		c, err := Divide([]*Policy{Parse([]byte(withULPs("")))}, []*Policy{old})
+		if got := show(c.ServiceIDs); err != nil || got != want || old.LeavesRules != (want != "") {
+			t.Errorf("after %q: %s (%v), leftovers %v; want %s", earlier, got, err, old.LeavesRules, want)
 		}
 	}
 }
@@ -141,13 +144,16 @@ func FuzzParse(f *testing.F) {
 		f.Add([]byte(text))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		c, err := Parse(text)
+		c, err := classesOf(string(text))
 		if err != nil {
 			return
 		}
-		p, _ := read(text)
-		checkClasses(t, c.ServiceIDs, p.serviceIDs, math.MaxUint64)
-		checkClasses(t, c.QoSClasses, p.qosClasses, maxQoSClass)
+		var serviceIDs, qosClasses []set
+		for _, r := range Parse(text).rules {
+			serviceIDs, qosClasses = append(serviceIDs, r.serviceIDs), append(qosClasses, r.qosClasses)
+		}
+		checkClasses(t, c.ServiceIDs, serviceIDs, math.MaxUint64)
+		checkClasses(t, c.QoSClasses, qosClasses, maxQoSClass)
 	})
 }
 

@@ -7,7 +7,7 @@ import (
 
 // entry is the values that a block gives one key.
 type entry struct {
-	strings []string // in lower case
+	strings []string
 	set     set
 }
 
@@ -21,6 +21,7 @@ func (p *parser) entry(s syntax, e entry) entry {
 		case oneString, stringList:
 			e.strings = append(e.strings, p.string())
 		case nodeTypeList:
+			e.strings = append(e.strings, strings.ToLower(p.token.text))
 			if !p.accept(nodeType, p.token.text) {
 				p.unexpected("a node type")
 			}
@@ -51,7 +52,7 @@ func (p *parser) string() string {
 		b.WriteString(p.token.text)
 		line = p.lexer.line
 	}
-	return strings.ToLower(strings.TrimSpace(b.String()))
+	return strings.TrimSpace(b.String())
 }
 
 func (p *parser) number() uint64 {

@@ -7,7 +7,6 @@ import (
 	"crypto/ed25519"
 	"fmt"
 	"io"
-	"io/fs"
 	"sync"
 	"time"
 
@@ -35,6 +34,8 @@ type Site struct {
 	mu      sync.Mutex
 	files   map[string]file
 	writes  uint64
+	started time.Time // OpenSM's process
+	noDumps bool
 	pending []func() // what the edits do once a sweep loads them
 }
 
@@ -52,10 +53,11 @@ func New(f *sim.Fabric, policy string, rules ...sim.QoSRule) *Site {
 	s.write(configFile, "sa_key 1\n", longAgo)
 	s.write(partitionsFile, "", longAgo)
 	s.write(policyFile, policy, longAgo)
-	s.write(dumpFile, "", time.Now())
+	s.write(dumpFile, "", longAgo)
 	if policy != "" {
 		f.SetQoS(true, rules...)
 	}
+	s.started = longAgo.Add(time.Minute)
 	f.OnSweep(s.swept)
 	return s
 }
@@ -66,7 +68,32 @@ func (s *Site) Start(node int) (*master.Master, error) {
 }
 
 // Config returns the configuration with which Start starts a master.
-func (s *Site) Config(node int) master.Config { return master.Config{Key: s.Key, Host: host{s, node}} }
+func (s *Site) Config(node int) master.Config {
+	return master.Config{Key: s.Key, Host: host{site: s, node: node}}
+}
+
+// FilesOnly returns a host that has copies of the files, and no SM.
+func (s *Site) FilesOnly() opensm.Host { return host{site: s, copies: true} }
+
+// EditConfig rewrites OpenSM's configuration, with these lines after its key. It means nothing to the fabric.
+func (s *Site) EditConfig(lines string) { s.edit(configFile, "sa_key 1\n"+lines, func() {}) }
+
+// Restart gives OpenSM a new process, which reads the files. The fabric's SM goes on as it was.
+func (s *Site) Restart() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.started = time.Now()
+	s.load()
+}
+
+// SetDumps says whether a sweep ends with a dump of the subnet, as it does at first.
+func (s *Site) SetDumps(on bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.noDumps = !on; !on {
+		delete(s.files, dumpFile)
+	}
+}
 
 // EditPolicy rewrites the QoS policy. The next sweep gives the SA the rules, with QoS on.
 func (s *Site) EditPolicy(policy string, rules ...sim.QoSRule) {
@@ -88,29 +115,29 @@ func (s *Site) edit(path, text string, apply func()) {
 
 func (s *Site) write(path, text string, when time.Time) {
 	s.writes++
-	s.files[path] = file{[]byte(text), opensm.FileInfo{Inode: s.writes, Size: int64(len(text)), Changed: when}}
+	s.files[path] = file{[]byte(text), opensm.FileInfo{Exists: true, Inode: s.writes, Size: int64(len(text)), Changed: when}}
+}
+
+func (s *Site) load() {
+	for _, apply := range s.pending {
+		apply()
+	}
+	s.pending = nil
 }
 
 func (s *Site) swept() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, apply := range s.pending {
-		apply()
+	if s.load(); !s.noDumps {
+		s.write(dumpFile, "", time.Now())
 	}
-	s.pending = nil
-	for path, f := range s.files {
-		if !f.info.Read.After(f.info.Changed) {
-			f.info.Read = time.Now()
-			s.files[path] = f
-		}
-	}
-	s.write(dumpFile, "", time.Now())
 }
 
 // host is one node's view of the site.
 type host struct {
-	site *Site
-	node int
+	site   *Site
+	node   int
+	copies bool
 }
 
 func (h host) runsSM() bool { return h.node >= h.site.fabric.Nodes() }
@@ -119,30 +146,28 @@ func (h host) Processes() []opensm.Process {
 	if !h.runsSM() {
 		return nil
 	}
-	return []opensm.Process{{PID: 1}}
-}
-
-func (h host) Running(int) bool { return h.runsSM() }
-
-func (h host) file(path string) (file, error) {
 	h.site.mu.Lock()
 	defer h.site.mu.Unlock()
-	f, ok := h.site.files[path]
-	if !ok || !h.runsSM() {
-		return file{}, &fs.PathError{Op: "open", Path: path, Err: fs.ErrNotExist}
+	return []opensm.Process{{Started: h.site.started}}
+}
+
+func (h host) Running(p opensm.Process) bool { return h.Processes()[0].Started.Equal(p.Started) }
+
+func (h host) file(path string) file {
+	h.site.mu.Lock()
+	defer h.site.mu.Unlock()
+	if !h.runsSM() && !h.copies {
+		return file{}
 	}
-	return f, nil
+	return h.site.files[path]
 }
 
-func (h host) Stat(path string) (opensm.FileInfo, error) {
-	f, err := h.file(path)
-	return f.info, err
-}
+func (h host) Stat(_, path string) (opensm.FileInfo, error) { return h.file(path).info, nil }
 
-func (h host) Open(path string) (io.ReadCloser, error) {
-	f, err := h.file(path)
+func (h host) Open(_, path string) (io.ReadCloser, error) {
+	f := h.file(path)
 	if path == dumpFile { // it marks this host's port, so a standby's does not pass for the master's
 		f.text = fmt.Appendf(nil, "{ CA-SM Ports:01 PortGUID:%016x }\n", uint64(h.site.fabric.GID(h.node).GUID()))
 	}
-	return io.NopCloser(bytes.NewReader(f.text)), err
+	return io.NopCloser(bytes.NewReader(f.text)), nil
 }

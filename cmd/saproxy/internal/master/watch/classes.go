@@ -1,14 +1,18 @@
 package watch
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"sync"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/qospolicy"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/smview"
 	"github.com/saproxy/saproxy/mad"
 )
 
@@ -16,6 +20,8 @@ const (
 	probedPairs   = 3  // of ports, as a rule may hold only for some
 	routineProbes = 16 // of classes that are in use, each surveyPeriod
 	randomProbes  = 8  // port numbers, in case the SA has a range that the file lacks
+
+	sighupFix = "send the SM a SIGHUP, and another if this stays; one that writes no opensm-subnet.lst, or fails each sweep, needs a restart"
 )
 
 // value is a ServiceID or a QoSClass.
@@ -38,6 +44,16 @@ func (v value) standIn(c *mad.Classes) value {
 	return value{v.component, uint64(c.QoSClass(mad.QoSClass(v.number)))}
 }
 
+// in returns q with this value.
+func (v value) in(q qospolicy.Query) qospolicy.Query {
+	if q.Mask |= v.component; v.component == mad.PathServiceID {
+		q.ServiceID = mad.ServiceID(v.number)
+	} else {
+		q.QoSClass = mad.QoSClass(v.number)
+	}
+	return q
+}
+
 // ends returns the first and the last value of every range.
 func ends(c qospolicy.Classes) (values []value) {
 	for component, ranges := range map[mad.Mask][]qospolicy.Range{mad.PathServiceID: c.ServiceIDs, mad.PathQoSClass: c.QoSClasses} {
@@ -46,12 +62,6 @@ func ends(c qospolicy.Classes) (values []value) {
 		}
 	}
 	return slices.Compact(values)
-}
-
-// sample returns at most n of the values, which it shuffles.
-func sample(values []value, n int) []value {
-	rand.Shuffle(len(values), func(i, j int) { values[i], values[j] = values[j], values[i] })
-	return values[:min(n, len(values))]
 }
 
 // wireRanges gives each class its lowest value as the stand-in. It avoids 0 where it can,
@@ -69,119 +79,142 @@ func wireRanges(ranges []qospolicy.Range) (wire []mad.ClassRange, classes int) {
 	return wire, len(standIns)
 }
 
-// classSurvey gives the nodes the classes of the loaded QoS policy, as long as the SA
-// answers the ends of each range as it does their stand-ins.
-type classSurvey struct {
-	trigger
-	directory *directory
-	ledger    *ledger.Ledger
+// classes gives the nodes the classes that hold under every version of the QoS policy that may
+// be loaded, as long as the SA answers the ends of each range as it does their stand-ins.
+type classes struct {
+	ledger *ledger.Ledger
 
-	mu       sync.Mutex
-	offered  *qospolicy.Classes
-	previous []value // the ends of the policy before, in case the SA still has that
-	inUse    bool
+	versions smview.Versions // that were last divided
+	divided  qospolicy.Classes
+	err      error
+
+	offered *mad.Classes // nil if there are none to check
+	body    []byte
+	count   int
+	values  []value // the ends of the ranges, and of those before, in case the SA still has them
+	inUse   bool
+	// counter is a probe that failed. The classes stay withdrawn until the SA answers it otherwise.
+	counter *probe
 }
 
-// withdraw makes the nodes' keys exact at once.
-func (v *classSurvey) withdraw(why string) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.replace(nil, why)
+// probe compares a value with its stand-in, in some query.
+type probe struct {
+	query qospolicy.Query
+	value value
 }
 
-// offer proposes the classes of the policy that OpenSM has loaded.
-func (v *classSurvey) offer(c *qospolicy.Classes) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if c != v.offered {
-		v.replace(c, "they are being checked against the SA")
-		v.pull()
+// forget is for a new SM.
+func (c *classes) forget() { c.counter = nil }
+
+// offer brings the classes up to date with the files. Nodes lose those that have changed at once.
+func (c *classes) offer(sm smview.State, qos, drawsSLs bool) {
+	switch {
+	case !qos:
+		c.withdraw("QoS is off")
+	case !sm.NoFiles.None():
+		c.withdraw(sm.NoFiles.Why)
+	case drawsSLs:
+		c.withdraw("the SA draws an SL for each query")
+	default:
+		previous := ends(c.divided)
+		if !sm.Policy.Equal(c.versions) {
+			c.versions = sm.Policy
+			c.divided, c.err = qospolicy.Divide(append([]*qospolicy.Policy{sm.Policy.Current}, sm.Policy.Earlier...), sm.Policy.Leaving)
+		}
+		serviceIDs, count := wireRanges(c.divided.ServiceIDs)
+		qosClasses, _ := wireRanges(c.divided.QoSClasses)
+		offered, err := mad.NewClasses(serviceIDs, qosClasses)
+		switch {
+		case errors.Is(c.err, qospolicy.Unseen.Err):
+			c.withdraw(fmt.Sprintf("%s: %v: %s", sm.PolicyPath, c.err, sighupFix))
+		case c.err != nil || err != nil:
+			c.withdraw(fmt.Sprintf("%s: %v", sm.PolicyPath, cmp.Or(c.err, err)))
+		case !bytes.Equal(offered.Append(nil), c.body):
+			c.withdraw("they are being checked against the SA")
+			c.offered, c.body, c.count, c.values = offered, offered.Append(nil), count, append(previous, ends(c.divided)...)
+		}
 	}
 }
 
-func (v *classSurvey) replace(c *qospolicy.Classes, why string) {
-	if v.offered != nil {
-		v.previous = ends(*v.offered)
-	}
-	v.offered = c
-	v.publish(nil, 0, why)
+func (c *classes) withdraw(why string) {
+	c.offered, c.body = nil, nil
+	c.publish(nil, 0, why)
 }
 
-func (v *classSurvey) publish(body []byte, count int, whyNone string) {
-	v.inUse = body != nil
-	v.ledger.Update(func(s *ledger.State) { s.Classes, s.ClassCount, s.NoClasses = ledger.NewDocument(body), count, whyNone })
+func (c *classes) publish(body []byte, count int, whyNone string) {
+	c.inUse = body != nil
+	c.ledger.Update(func(s *ledger.State) { s.Classes, s.ClassCount, s.NoClasses = ledger.NewDocument(body), count, whyNone })
 }
 
-func (v *classSurvey) run(ctx context.Context, s *session) error {
-	v.mu.Lock()
-	offered, inUse, values := v.offered, v.inUse, slices.Clone(v.previous)
-	v.mu.Unlock()
-	hosts := v.directory.list().hosts()
-	if offered == nil || len(hosts) == 0 {
+// check probes new classes in full, and if it is time for the routine, a sample of those in use.
+// The witnesses lend their ports and P_Keys.
+func (c *classes) check(ctx context.Context, s *session, panel []*witness, routine bool) error {
+	panel = slices.DeleteFunc(slices.Clone(panel), func(w *witness) bool { return w.latest.DLID == 0 })
+	if c.offered == nil || len(panel) == 0 || c.inUse && !routine {
 		return nil
 	}
-	serviceIDs, count := wireRanges(offered.ServiceIDs)
-	qosClasses, _ := wireRanges(offered.QoSClasses)
-	classes, err := mad.NewClasses(serviceIDs, qosClasses)
-	if err != nil {
-		return err
+	if c.counter != nil {
+		differs, answered, err := c.differs(ctx, s, *c.counter)
+		if err != nil {
+			return err
+		}
+		if differs || !answered { // its ports may be away
+			c.refuted()
+			return nil
+		}
+		c.counter = nil
 	}
-	values = append(values, ends(*offered)...)
-	if inUse {
+	values := slices.Clone(c.values)
+	if c.inUse {
 		values = sample(values, routineProbes)
 	}
 	for range randomProbes {
-		const tcpPorts = 0x0106_0000
-		values = append(values, value{mad.PathServiceID, tcpPorts + rand.Uint64N(1<<16)})
+		values = append(values, value{mad.PathServiceID, uint64(mad.TCPService(uint16(rand.Uint32())))})
 	}
-	disagreement, err := probe(ctx, s, hosts, classes, values)
+	var probes []probe
+	for _, w := range sample(panel, probedPairs) {
+		for _, v := range values {
+			probes = append(probes, probe{w.Query, v})
+		}
+	}
+	failed, err := askEach(ctx, probes, func(ctx context.Context, p probe) (bool, error) {
+		differs, _, err := c.differs(ctx, s, p)
+		return differs, err
+	})
 	if err != nil {
 		return err
 	}
-
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	switch {
-	case v.offered != offered: // the file was edited meanwhile
-	case disagreement == "":
-		v.publish(classes.Append(nil), count, "")
-	default:
-		v.publish(nil, 0, disagreement)
-		if inUse {
-			v.ledger.Post(disagreement, ledger.Change{Everything: true})
-		}
+	if i := slices.Index(failed, true); i >= 0 {
+		c.counter = &probes[i]
+		c.refuted()
+	} else {
+		c.publish(c.body, c.count, "")
 	}
 	return nil
 }
 
-// probe describes a value that the SA answers otherwise than its stand-in, or returns "".
-func probe(ctx context.Context, s *session, hosts []endPort, classes *mad.Classes, values []value) (string, error) {
-	prefix := s.info.Load().GID.Prefix()
-	for range probedPairs {
-		pair := between(hosts, prefix)
-		differs := func(ctx context.Context, v value) (bool, error) {
-			if v == v.standIn(classes) {
-				return false, nil
-			}
-			// The second asking rules out a port that came or left in between.
-			for range 2 {
-				paths, err := askEach(ctx, []query{pair.with(v), pair.with(v.standIn(classes))}, s.answer)
-				for i := range paths {
-					paths[i].ServiceID, paths[i].QoSClass = 0, 0 // some SAs echo them
-				}
-				if err != nil || paths[0] == paths[1] {
-					return false, err
-				}
-			}
-			return true, nil
+func (c *classes) refuted() {
+	v, wasInUse := c.counter.value, c.inUse
+	why := fmt.Sprintf("the SA answers %v otherwise than %v, though the policy file treats them alike", v, v.standIn(c.offered))
+	if c.publish(nil, 0, why); wasInUse {
+		c.ledger.Record(history.Difference, why, ledger.Change{Everything: true})
+	}
+}
+
+// differs makes a probe. It was answered unless neither of its queries has a path.
+func (c *classes) differs(ctx context.Context, s *session, p probe) (differs, answered bool, err error) {
+	standIn := p.value.standIn(c.offered)
+	if p.value == standIn {
+		return false, true, nil
+	}
+	for range 2 { // the second asking rules out a port that came or left in between
+		paths, err := askEach(ctx, []qospolicy.Query{p.value.in(p.query), standIn.in(p.query)}, s.answer)
+		for i := range paths {
+			paths[i].ServiceID, paths[i].QoSClass = 0, 0 // some SAs echo them
 		}
-		results, err := askEach(ctx, values, differs)
-		if err != nil {
-			return "", err
-		}
-		if i := slices.Index(results, true); i >= 0 {
-			return fmt.Sprintf("the SA answers %v otherwise than %v, though the policy file treats them alike", values[i], values[i].standIn(classes)), nil
+		if err != nil || paths[0] == paths[1] {
+			return false, paths[0].DLID != 0, err
 		}
 	}
-	return "", nil
+	return true, true, nil
 }

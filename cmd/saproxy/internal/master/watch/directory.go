@@ -2,51 +2,57 @@ package watch
 
 import (
 	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
 	"github.com/saproxy/saproxy/mad"
 )
 
-// maxRemembered bounds the ports that are known, with those that have left.
-const maxRemembered = 2 * 0xc000
+const (
+	// maxRemembered bounds the ports that are known, with those that have left.
+	maxRemembered = 2 * 0xc000
+	// manyPorts and half the fabric count as everything, after which nodes spread their refetch.
+	manyPorts = 1024
+	// longestUnsettled is how long after a port was invalidated a sweep's end still repeats that.
+	longestUnsettled = 2 * time.Minute
+)
 
-// endPort is a port that has a LID.
-type endPort struct {
-	guid     mad.GUID
-	lid      mad.LID // the base LID
-	isSwitch bool    // false if only a scan found it
-}
+// catchUp is when a port is invalidated again after its trap 144. OpenSM passes that on
+// before it reads the port, which it was seen to do up to 13 s later.
+var catchUp = []time.Duration{time.Second, 4 * time.Second, 15 * time.Second}
 
-// listing is the ports at one moment. It does not change.
-type listing struct {
-	ports []endPort // by LID
-	// noTables is why the ports were found by a scan of the LIDs, or nil if a table gave them.
-	noTables error
-}
-
-// hosts returns the ports that are not known to be switches.
-func (l listing) hosts() []endPort {
-	return slices.DeleteFunc(slices.Clone(l.ports), func(p endPort) bool { return p.isSwitch })
-}
-
-// directory knows each port's LID, also after the port has left, as notices give only a
-// GID and nodes are told only LIDs. It is safe for concurrent use.
+// directory knows each port's LID and name, also after the port has left, as notices give only
+// a GID and nodes are told only LIDs. All invalidations of ports pass through it. It is safe for
+// concurrent use.
 type directory struct {
 	ledger *ledger.Ledger
 	lmc    atomic.Uint32 // the master's own, which is the subnet's
 
 	mu      sync.Mutex
-	lids    map[mad.GUID]mad.LID
-	named   map[mad.LID]time.Time // when nodes were last told of it
-	listing listing
+	ports   map[mad.GUID]knownPort
+	owners  map[mad.LID]mad.GUID // by base LID
+	present int                  // ports in the last reading
+
+	invalidated map[mad.LID]time.Time // by base LID, when that was last done
+	everything  time.Time             // when it was last done for all
+	unsettled   map[mad.LID]time.Time // invalidated since the last sweep ended
+	lagging     map[mad.LID]time.Time // when it sent a trap 144
+	caughtUp    time.Time             // the last call of repeatDue
+}
+
+type knownPort struct {
+	history.Port
+	gone bool
 }
 
 func newDirectory(l *ledger.Ledger) *directory {
-	return &directory{ledger: l, lids: map[mad.GUID]mad.LID{}, named: map[mad.LID]time.Time{}}
+	return &directory{
+		ledger: l, ports: map[mad.GUID]knownPort{}, owners: map[mad.LID]mad.GUID{},
+		invalidated: map[mad.LID]time.Time{}, unsettled: map[mad.LID]time.Time{}, lagging: map[mad.LID]time.Time{},
+	}
 }
 
 func (d *directory) around(lid mad.LID) mad.LIDRange {
@@ -54,98 +60,168 @@ func (d *directory) around(lid mad.LID) mad.LIDRange {
 	return mad.LIDRange{First: lid &^ low, Last: lid | low}
 }
 
-func (d *directory) lidOf(guid mad.GUID) (mad.LID, bool) {
+func (d *directory) port(guid mad.GUID) (history.Port, bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	lid, ok := d.lids[guid]
-	return lid, ok
+	p, ok := d.ports[guid]
+	return p.Port, ok
 }
 
-func (d *directory) rangeOf(guid mad.GUID) (mad.LIDRange, bool) {
-	lid, ok := d.lidOf(guid)
-	return d.around(lid), ok
+// at returns the port that has or last had a LID. The caller holds the lock.
+func (d *directory) at(lid mad.LID) history.Port {
+	p := d.ports[d.owners[d.around(lid).First]].Port
+	p.LIDs = d.around(lid)
+	return p
 }
 
-// learn notes the LID of a port that has come.
-func (d *directory) learn(guid mad.GUID, lid mad.LID) {
+func (d *directory) describe(n mad.NodeRecord) history.Port {
+	return history.Port{GUID: n.PortGUID, Node: n.NodeGUID, LIDs: d.around(n.LID), Name: n.Description}
+}
+
+// learn notes the ports of a reading.
+func (d *directory) learn(ports []Port) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if _, known := d.lids[guid]; known || len(d.lids) < maxRemembered {
-		d.lids[guid] = lid
+	if d.present = len(ports); len(d.ports)+len(ports) > maxRemembered {
+		maps.DeleteFunc(d.ports, func(_ mad.GUID, p knownPort) bool { return p.gone })
+	}
+	for _, p := range ports {
+		d.note(d.describe(p.NodeRecord), d.ports[p.PortGUID].gone)
 	}
 }
 
-func (d *directory) setListing(l listing) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if len(d.lids)+len(l.ports) > maxRemembered {
-		maps.DeleteFunc(d.lids, func(_ mad.GUID, lid mad.LID) bool { return time.Since(d.named[lid]) > time.Hour })
+func (d *directory) note(p history.Port, gone bool) {
+	if _, known := d.ports[p.GUID]; known || len(d.ports) < maxRemembered {
+		d.ports[p.GUID], d.owners[p.LIDs.First] = knownPort{p, gone}, p.GUID
 	}
-	for _, p := range l.ports {
-		d.lids[p.guid] = p.lid
-	}
-	d.listing = l
 }
 
-func (d *directory) list() listing {
+// moved invalidates ports that Left or Came, as the SA had it at some time. The history gets
+// each departure and arrival once, although a notice and a table both tell of it.
+func (d *directory) moved(kind history.Kind, cause string, at time.Time, ports ...history.Port) {
+	var news, repeats []history.Port
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.listing
+	for _, p := range ports {
+		old, known := d.ports[p.GUID]
+		if known && old.LIDs == p.LIDs && (old.gone == (kind == history.Left) || d.invalidated[p.LIDs.First].After(at)) {
+			repeats = append(repeats, p)
+			continue
+		}
+		d.note(p, kind == history.Left)
+		news = append(news, p)
+	}
+	if len(news) > 0 {
+		d.ledger.Record(kind, cause, d.change(news), news...)
+	}
+	if len(repeats) > 0 {
+		d.ledger.Repeat(cause, d.change(repeats))
+	}
 }
 
-// name tells the nodes to forget the ports with these LIDs. If they are much of the
-// fabric, it says "everything", after which nodes spread their refetch.
-func (d *directory) name(reason string, lids ...mad.LID) {
-	const few = 1024
-	if len(lids) == 0 {
-		return
-	}
-	var c ledger.Change
+// invalidate tells the nodes to forget the ports with these LIDs.
+func (d *directory) invalidate(cause string, lids ...mad.LID) {
 	d.mu.Lock()
+	defer d.mu.Unlock()
+	var ports []history.Port
+	seen := map[mad.LIDRange]bool{}
 	for _, lid := range lids {
-		c.LIDs, d.named[lid] = append(c.LIDs, d.around(lid)), time.Now()
+		if p := d.at(lid); !seen[p.LIDs] {
+			ports, seen[p.LIDs] = append(ports, p), true
+		}
 	}
-	if len(lids) > max(few, len(d.listing.ports)/2) {
-		c = ledger.Change{Everything: true}
+	if len(ports) > 0 {
+		d.ledger.Record(history.Changed, cause, d.change(ports), ports...)
 	}
-	d.mu.Unlock()
-	d.ledger.Post(reason, c)
 }
 
-// namedSince reports whether nodes were told of a LID at or after t.
-func (d *directory) namedSince(lid mad.LID, t time.Time) bool {
+// invalidateAll tells the nodes to forget everything.
+func (d *directory) invalidateAll(kind history.Kind, cause string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return !d.named[lid].Before(t)
+	d.everything = time.Now()
+	d.ledger.Record(kind, cause, ledger.Change{Everything: true})
 }
 
-// traits holds, for each LID, the bytes of some table that bear on its paths.
-type traits map[mad.LID]string
+// invalidateLagging is invalidate for a port whose change the SA may not show yet.
+func (d *directory) invalidateLagging(cause string, lid mad.LID) {
+	d.invalidate(cause, lid)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.lagging[lid] = time.Now()
+}
 
-// altered returns the LIDs that both readings have, with different traits.
-func (t traits) altered(old traits) (lids []mad.LID) {
-	for lid, now := range t {
-		if before, ok := old[lid]; ok && before != now {
+func (d *directory) change(ports []history.Port) (c ledger.Change) {
+	now := time.Now()
+	for _, p := range ports {
+		c.LIDs, d.invalidated[p.LIDs.First], d.unsettled[p.LIDs.First] = append(c.LIDs, p.LIDs), now, now
+	}
+	return d.bounded(c)
+}
+
+func (d *directory) bounded(c ledger.Change) ledger.Change {
+	if len(c.LIDs) > max(manyPorts, d.present/2) {
+		return ledger.Change{Everything: true}
+	}
+	return c
+}
+
+// repeat invalidates ports once more, for a change that the history has.
+func (d *directory) repeat(cause string, lids []mad.LID) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	var c ledger.Change
+	for _, lid := range lids {
+		c.LIDs, d.invalidated[d.around(lid).First] = append(c.LIDs, d.around(lid)), time.Now()
+	}
+	if len(lids) > 0 {
+		d.ledger.Repeat(cause, d.bounded(c))
+	}
+}
+
+// repeatSince is for the end of a sweep. The SM tells of a port, and the SA shows it, before the
+// SM has rerouted and read the QoS policy, so what nodes fetched in between may be wrong.
+func (d *directory) repeatSince(began time.Time) {
+	var lids []mad.LID
+	d.mu.Lock()
+	for lid, at := range d.unsettled {
+		if !at.Before(began) && time.Since(at) < longestUnsettled {
 			lids = append(lids, lid)
 		}
 	}
-	return lids
+	clear(d.unsettled)
+	d.mu.Unlock()
+	d.repeat("the sweep ended in which ports changed", lids)
 }
 
-// different returns the LIDs that were altered, or that only one reading has. Against no
-// reading at all, there are none.
-func (t traits) different(old traits) []mad.LID {
-	if old == nil {
-		return nil
-	}
-	return slices.Concat(t.altered(old), t.without(old), old.without(t))
-}
-
-func (t traits) without(other traits) (lids []mad.LID) {
-	for lid := range t {
-		if _, ok := other[lid]; !ok {
-			lids = append(lids, lid)
+// repeatDue invalidates again the lagging ports whose time has come, and reports whether there were any.
+func (d *directory) repeatDue(now time.Time) bool {
+	var lids []mad.LID
+	d.mu.Lock()
+	for lid, at := range d.lagging {
+		for _, lag := range catchUp {
+			if due := at.Add(lag); due.After(d.caughtUp) && !due.After(now) {
+				lids = append(lids, lid)
+			}
+		}
+		if now.Sub(at) >= catchUp[len(catchUp)-1] {
+			delete(d.lagging, lid)
 		}
 	}
-	return lids
+	d.caughtUp = now
+	d.mu.Unlock()
+	d.repeat("the SA has caught up with ports that changed", lids)
+	return len(lids) > 0
+}
+
+// invalidatedSince reports whether nodes have dropped the paths of any of these LIDs at or after t.
+func (d *directory) invalidatedSince(t time.Time, lids ...mad.LID) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, lid := range lids {
+		if !d.invalidated[d.around(lid).First].Before(t) {
+			return true
+		}
+	}
+	return !d.everything.Before(t)
 }

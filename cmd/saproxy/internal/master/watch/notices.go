@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
@@ -17,48 +16,76 @@ import (
 )
 
 const (
-	maxArrivals = 8192 // waiting for their LID; the next survey of the ports finds any others
+	maxArrivals = 8192 // waiting for their LID; the next reading of the ports finds any others
 	// ownRespTime sets the master's subscriptions apart from those of a daemon on the same
 	// port, which could otherwise withdraw them. It is 4.096 us times 2^17, half a second.
 	ownRespTime  = 17
 	farewellTime = 200 * time.Millisecond
+	// reportPatience is how long after a table showed a port come or go its Report is awaited.
+	reportPatience = 5 * time.Second
+
+	announced = "the SM announced it"
+	lateSeen  = "ports that come and go are seen only after the sweep: "
 )
 
-// notices takes the SA's Reports, and names their ports. As a survey, it subscribes.
+var noReports = ledger.Limit{
+	Why: lateSeen + "the SM takes subscriptions, and sends no Reports",
+	Fix: "switch them on in the SM's configuration; NVIDIA's option is named reports",
+}
+
+// notices subscribes at the SA, takes its Reports, and invalidates their ports.
 type notices struct {
-	trigger
 	port      port.Port
 	sa        *source
 	directory *directory
 	ledger    *ledger.Ledger
+	renew     trigger
 	arrivals  chan mad.GUID
 	agent     atomic.Pointer[port.Agent]
 
-	mu    sync.Mutex
-	again map[mad.LID]bool // to name once more when the sweep has ended
-	heard bool             // of a sweep, since the poller last asked
+	mu         sync.Mutex
+	signs      signs     // since the poller last took them
+	subscribed time.Time // since when, at this SM
+	reported   time.Time // when a Report last told of a port that came or left
+	missed     time.Time // when a table showed such a port, if no Report has come since
 }
+
+// signs are what Reports tell of sweeps.
+type signs struct{ sweep, arrival bool }
 
 func newNotices(p port.Port, sa *source, d *directory, l *ledger.Ledger) *notices {
-	return &notices{
-		trigger: newTrigger(), port: p, sa: sa, directory: d, ledger: l,
-		arrivals: make(chan mad.GUID, maxArrivals), again: map[mad.LID]bool{},
-	}
+	return &notices{port: p, sa: sa, directory: d, ledger: l, renew: newTrigger(), arrivals: make(chan mad.GUID, maxArrivals)}
 }
 
-// run subscribes. Doing so again is harmless, and mends a subscription that was lost.
-func (n *notices) run(ctx context.Context, s *session) error {
-	err := n.register()
-	if err == nil {
-		err = n.inform(ctx, s, true)
+// subscribe does so on request and now and then. That is harmless, and mends a subscription that was lost.
+func (n *notices) subscribe(ctx context.Context) {
+	var due <-chan time.Time
+	for failures := 0; n.renew.await(ctx, due); {
+		err := n.register()
+		if err == nil {
+			err = n.inform(ctx, true)
+		}
+		if err != nil {
+			due = time.After(min(firstPause<<min(failures, 6), surveyPeriod))
+			if failures++; ctx.Err() == nil && (failures >= maxFailures || !errors.Is(err, sa.ErrTimeout)) {
+				n.ledger.SetLimit(topicNotices, ledger.Limit{
+					Why: lateSeen + err.Error(), Fix: "let the SA take subscriptions, and stop any other program that takes Reports on this port",
+				})
+			}
+			continue
+		}
+		failures, due = 0, time.After(surveyPeriod)
+		n.mu.Lock()
+		if n.subscribed.IsZero() {
+			n.subscribed = time.Now()
+		}
+		silent := !n.missed.IsZero() && time.Since(n.missed) >= reportPatience
+		if !n.missed.IsZero() && !silent {
+			due = time.After(reportPatience)
+		}
+		n.mu.Unlock()
+		n.ledger.SetLimit(topicNotices, limitIf(silent, noReports))
 	}
-	switch {
-	case err == nil:
-		n.ledger.SetLimit(topicNotices, "")
-	case !errors.Is(err, sa.ErrTimeout):
-		n.ledger.SetLimit(topicNotices, fmt.Sprintf("ports that come and go are seen only after the sweep: %v", err))
-	}
-	return err
 }
 
 func (n *notices) register() error {
@@ -73,7 +100,8 @@ func (n *notices) register() error {
 	return nil
 }
 
-func (n *notices) inform(ctx context.Context, s *session, subscribe bool) error {
+func (n *notices) inform(ctx context.Context, subscribe bool) error {
+	s := &session{source: n.sa}
 	traps := []mad.Trap{mad.TrapPortUp, mad.TrapPortDown, mad.TrapPortChanged}
 	if s.guarded.Load() { // the only sign of a sweep that is left
 		traps = append(traps, mad.TrapLinkChanged)
@@ -95,8 +123,33 @@ func (n *notices) close() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), farewellTime)
 	defer cancel()
-	_ = n.inform(ctx, &session{source: n.sa}, false) // an SA that is gone has no subscriptions
+	_ = n.inform(ctx, false) // an SA that is gone has no subscriptions
 	(*agent).Close()
+}
+
+// forget is for a new SM.
+func (n *notices) forget() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.subscribed, n.missed = time.Time{}, time.Time{}
+}
+
+// expectReport is for when a table shows that a port has come or left since t.
+func (n *notices) expectReport(t time.Time) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.subscribed.IsZero() && !n.subscribed.After(t) && n.reported.Before(t) && n.missed.IsZero() {
+		n.missed = time.Now()
+		n.renew.pull()
+	}
+}
+
+// take returns the signs of sweeps since the last call.
+func (n *notices) take() (s signs) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	s, n.signs = n.signs, signs{}
+	return s
 }
 
 func (n *notices) receive(p port.Packet) {
@@ -112,59 +165,40 @@ func (n *notices) receive(p port.Packet) {
 	n.ledger.Update(func(s *ledger.State) { s.Notices++ })
 
 	gid, _ := notice.Subject()
-	lid, known := n.directory.lidOf(gid.GUID())
-	switch {
+	subject, known := n.directory.port(gid.GUID())
+	switch now := time.Now(); {
 	case !notice.Generic:
+		return
 	case notice.Trap == mad.TrapPortChanged:
-		n.directory.name("a port's settings changed", notice.IssuerLID)
-	case notice.Trap == mad.TrapLinkChanged:
-		n.expectSweep()
+		n.directory.invalidateLagging("it reported new settings", notice.IssuerLID)
+		return
 	case notice.Trap == mad.TrapPortDown && known:
-		n.directory.name("a port left", lid)
-		n.expectSweep(lid)
+		n.directory.moved(history.Left, announced, now, subject)
 	case notice.Trap == mad.TrapPortDown:
 		// Its GUID may be one that the SA hides from some nodes.
-		n.ledger.Post("a port left before its LID was known", ledger.Change{Everything: true})
+		n.ledger.Record(history.Left, "its LID was not known yet", ledger.Change{Everything: true}, history.Port{GUID: gid.GUID()})
 	case notice.Trap == mad.TrapPortUp:
 		if known {
-			n.directory.name("a port returned", lid)
+			n.directory.moved(history.Came, announced, now, subject)
 		}
-		n.expectSweep()
 		select {
 		case n.arrivals <- gid.GUID():
 		default:
 		}
+	case notice.Trap != mad.TrapLinkChanged:
+		return
 	}
-}
 
-func (n *notices) expectSweep(nameAgain ...mad.LID) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.heard = true
-	for _, lid := range nameAgain {
-		n.again[lid] = true
+	n.signs = signs{sweep: true, arrival: n.signs.arrival || notice.Trap == mad.TrapPortUp}
+	if !n.missed.IsZero() {
+		n.renew.pull()
 	}
+	n.reported, n.missed = time.Now(), time.Time{}
 }
 
-// heardOfSweep reports whether a notice since the last call shows that the SM has swept.
-func (n *notices) heardOfSweep() bool {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	heard := n.heard
-	n.heard = false
-	return heard
-}
-
-// sweepEnded names again the ports that left, as the SM tells of that before it is done with them.
-func (n *notices) sweepEnded() {
-	n.mu.Lock()
-	lids := slices.Collect(maps.Keys(n.again))
-	clear(n.again)
-	n.mu.Unlock()
-	n.directory.name("the sweep ended after a port left", lids...)
-}
-
-// resolveArrivals asks for the LID of each port that has come, and names it if it is new.
+// resolveArrivals asks for the LID of each port that has come, and invalidates it if it is new.
 func (n *notices) resolveArrivals(ctx context.Context) {
 	s := &session{source: n.sa}
 	for {
@@ -172,10 +206,9 @@ func (n *notices) resolveArrivals(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case guid := <-n.arrivals:
-			path, err := s.pathToGUID(ctx, guid)
-			if old, _ := n.directory.lidOf(guid); err == nil && path.DLID != 0 && path.DLID != old {
-				n.directory.learn(guid, path.DLID)
-				n.directory.name("a port came", path.DLID)
+			path, _ := s.pathToGUID(ctx, guid)
+			if old, _ := n.directory.port(guid); path.DLID != 0 && n.directory.around(path.DLID) != old.LIDs {
+				n.directory.moved(history.Came, announced+", with a new LID", time.Now(), n.directory.describe(s.node(ctx, path)))
 			}
 		}
 	}

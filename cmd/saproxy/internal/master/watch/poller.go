@@ -2,13 +2,13 @@ package watch
 
 import (
 	"context"
-	"encoding/binary"
+	"fmt"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/opensm"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/smview"
 	"github.com/saproxy/saproxy/mad"
-	"github.com/saproxy/saproxy/proxy/sa"
 )
 
 const (
@@ -16,62 +16,63 @@ const (
 	// silenceGrace is how long vouchers go on while the SA is silent. OpenSM answers nothing
 	// while it routes, and that must not make every node subscribe.
 	silenceGrace = 10 * time.Second
-	// slowAnswer is how long an answer may take before the SA is taken to have been away.
-	slowAnswer = time.Second
+	// longestGap between two answers is how long the SA, or the master, may take without having been away.
+	longestGap = pollPeriod + time.Second
 	// guardedPeriod is how often a guarded SA is subscribed to and sampled, as its restart does not show.
 	guardedPeriod = 4 * time.Second
 )
 
-var be = binary.BigEndian
+var guardedLimit = ledger.Limit{Why: "the SA does not give its SMInfoRecord, so only notices tell of sweeps", Fix: keyFix}
 
-// poller follows the SM, and sets off the surveys.
+// poller follows the SM, and sets the surveyor off.
 type poller struct {
 	cfg       Config
 	sa        *source
+	view      *smview.View
 	port      *portReader
 	directory *directory
 	notices   *notices
-	ports     *portSurvey
-	routes    *routeSurvey
-	witnesses *witnessSurvey
-	classes   *classSurvey
-	aliases   *aliasSurvey
+	surveyor  *surveyor
 
-	asker   smAsker
-	files   fileWatch
-	sweeps  sweepFinder
-	sm      mad.GUID // zero until one has answered
-	qos     bool
-	qosRead time.Time // zero if it is to be read again
-	lid     mad.LID   // the master's own, which its subscriptions name
-	failed  bool      // the last poll did
-	dumped  bool      // since the last poll that the SA answered
-	sampled time.Time
+	asker    smAsker
+	next     smview.Poll // what has happened since the SA last answered
+	lid      mad.LID     // the master's own, which its subscriptions name
+	answered time.Time
+	failed   bool // the last poll did
+	sampled  time.Time
 }
 
 func (p *poller) run(ctx context.Context) {
-	p.files = fileWatch{cfg: p.cfg, classes: p.classes, witnesses: p.witnesses}
-	p.asker = smAsker{cfg: p.cfg}
-	p.asker.readKey(p.sa)
-	tick := time.NewTicker(pollPeriod)
-	defer tick.Stop()
-	for ctx.Err() == nil {
+	p.asker.readKeys()
+	for tick := time.Tick(pollPeriod); ; {
 		err := p.poll(ctx, time.Now())
-		if err != nil && !p.failed && ctx.Err() == nil {
-			p.cfg.Log.Warn("cannot watch the fabric", "error", err)
+		switch {
+		case ctx.Err() != nil:
+			return
+		case err != nil && !p.failed:
+			p.cfg.Ledger.Note(history.SM, "cannot watch the fabric: "+err.Error())
+		case err == nil && p.failed:
+			p.cfg.Ledger.Note(history.SM, "the SA is heard")
 		}
-		p.failed = err != nil
-		p.cfg.Ledger.Update(func(s *ledger.State) {
-			if err != nil {
-				s.Problem = err.Error()
-			} else {
-				s.Problem, s.WatchedUntil, s.SM = "", time.Now().Add(silenceGrace), p.sm
-			}
-		})
-		select {
-		case <-ctx.Done():
-		case <-tick.C:
+		if p.failed = err != nil; p.failed {
+			p.cfg.Ledger.Update(func(s *ledger.State) { s.Problem = err.Error() })
 		}
+		trigger(nil).await(ctx, tick)
+	}
+}
+
+// watchHost reads the port and the SM's files, also while a poll waits for the SA.
+func (p *poller) watchHost(ctx context.Context) {
+	for tick := time.Tick(portPeriod); trigger(nil).await(ctx, tick); {
+		p.port.read()
+		p.look()
+	}
+}
+
+func (p *poller) look() {
+	for _, path := range p.view.Look(time.Now()) {
+		p.cfg.Ledger.Note(history.Edit, path+" was edited")
+		p.surveyor.request(witnessesOnly)
 	}
 }
 
@@ -79,82 +80,80 @@ func (p *poller) poll(ctx context.Context, now time.Time) error {
 	if err := p.port.problem(); err != nil {
 		return err
 	}
-	s := &session{source: p.sa}
-	p.dumped = p.files.poll(now, p.qos) || p.dumped
-	guid, actCount, err := p.asker.ask(ctx, s)
+	// The signs of a sweep's end come first, so that the edits and the SMPs before them are seen with them.
+	heard := p.notices.take()
+	p.next.Notified, p.next.Arrived = p.next.Notified || heard.sweep, p.next.Arrived || heard.arrival
+	p.next.Dumped = p.view.Dumped() || p.next.Dumped
+	p.look()
+	if p.directory.repeatDue(now) {
+		p.surveyor.request(atLeisure)
+	}
+	sm, err := p.asker.ask(ctx)
 	if err != nil {
 		return err
 	}
-	r := reading{
-		time: now, actCount: actCount, ports: len(p.directory.list().ports), dumped: p.dumped, notified: p.notices.heardOfSweep(),
-	}
-	p.dumped = false
+	own, poll := p.sa.info.Load(), p.next
+	poll.Time, poll.SM, poll.Local, poll.ActCount, poll.Ports = now, sm.GUID, sm.GUID == own.GID.GUID(), sm.ActCount, p.cfg.Ledger.State().Ports
+	p.next = smview.Poll{}
 
-	first := p.sm == 0
-	restarted := guid != p.sm || int32(actCount-p.sweeps.last.actCount) < 0 || p.files.processEnded()
+	before := p.view.State()
+	restarted, sweep, swept := p.view.Observe(poll)
+	host, _ := p.directory.port(sm.GUID)
 	if restarted {
-		p.sm = guid
-		p.sweeps.restart(r)
-		p.files.forget()
-		if !first {
-			p.cfg.Ledger.Post("the SM has restarted or changed", ledger.Change{Everything: true})
-		}
+		p.newSM(before.SM, history.Port{GUID: sm.GUID, Node: host.Node, LIDs: p.directory.around(own.SMLID), Name: host.Name})
+	} else if swept {
+		p.swept(sweep)
 	}
-	p.files.find(guid, now, p.qos)
-	lid := p.sa.info.Load().LID
-	if restarted || p.failed || lid != p.lid || time.Since(now) > slowAnswer { // anything may have gone unseen
-		p.lid = lid
-		p.aliases.pull()
-		p.survey()
+	if (restarted || swept) && p.sa.key.Load() == 0 {
+		p.asker.readKeys()
 	}
-	if sweep, ended := p.sweeps.next(r); ended && !restarted {
-		p.swept(sweep, r.dumped)
+	away := own.LID != p.lid || time.Since(p.answered) > longestGap || p.failed // anything may have gone unseen
+	if restarted || swept || away || before.NoFiles != p.view.State().NoFiles {
+		p.notices.renew.pull() // a new SM has no subscriptions
+		p.surveyor.request(urgently)
 	}
-	if p.sa.guarded.Load() && now.Sub(p.sampled) >= guardedPeriod {
+	p.lid, p.answered = own.LID, time.Now()
+
+	guarded := p.sa.guarded.Load()
+	if guarded && now.Sub(p.sampled) >= guardedPeriod {
 		p.sampled = now
-		p.notices.pull()
-		p.witnesses.pull()
+		p.notices.renew.pull()
+		p.surveyor.request(witnessesOnly)
 	}
-	if now.Sub(p.qosRead) >= surveyPeriod {
-		p.readQoS(ctx, s, now)
-	}
-	p.ports.filesSeen.Store(p.files.found())
+	p.cfg.Ledger.SetLimit(topicSweeps, limitIf(guarded, guardedLimit))
+	p.cfg.Ledger.Update(func(s *ledger.State) {
+		if s.SM, s.SMHost = sm.GUID, host.Name; p.port.problem() == nil { // it may have failed since this poll began
+			s.Problem, s.WatchedUntil = "", time.Now().Add(silenceGrace)
+		}
+	})
 	return nil
 }
 
-func (p *poller) swept(sweep opensm.Sweep, dumped bool) {
+func (p *poller) newSM(former mad.GUID, port history.Port) {
+	p.notices.forget()
+	switch everything := (ledger.Change{Everything: true}); former {
+	case 0:
+		p.cfg.Ledger.Note(history.SM, fmt.Sprintf("the SM is at LID %d", port.LIDs.First), port)
+	case port.GUID:
+		p.cfg.Ledger.Record(history.SM, "the SM has restarted", everything, port)
+	default:
+		p.cfg.Ledger.Record(history.SM, fmt.Sprintf("the SM at LID %d took over", port.LIDs.First), everything, port)
+	}
+}
+
+func (p *poller) swept(sweep smview.Sweep) {
 	p.cfg.Ledger.Update(func(s *ledger.State) { s.Sweeps++ })
-	p.notices.sweepEnded()
-	if reason := p.files.swept(sweep, dumped, p.qos); reason != "" {
-		p.cfg.Ledger.Post(reason, ledger.Change{Everything: true})
-		p.witnesses.discard()
-	} else if len(p.cfg.Ledger.Limits()) > 0 {
-		p.cfg.Ledger.Post("a sweep, with partial coverage", ledger.Change{Recheck: true})
+	p.directory.repeatSince(sweep.Began)
+	if len(p.cfg.Ledger.Limits()) > 0 {
+		p.cfg.Ledger.Record(history.Sweep, "a heavy sweep ended, with partial coverage", ledger.Change{Recheck: true})
+	} else {
+		p.cfg.Ledger.Note(history.Sweep, "a heavy sweep ended")
 	}
-	p.survey()
 }
 
-func (p *poller) survey() {
-	p.qosRead = time.Time{}
-	p.notices.pull() // a new SM has no subscriptions
-	p.ports.pull()
-	p.routes.pull()
-	p.witnesses.pull()
-}
-
-// readQoS learns whether QoS is on. If the SA does not say, the next poll asks again.
-func (p *poller) readQoS(ctx context.Context, s *session, now time.Time) {
-	records, _ := s.ask(ctx, mad.NewRequest(mad.Get, mad.AttrClassPortInfo, 0, nil), sa.Options{})
-	if len(records) == 0 {
-		return
+func limitIf(holds bool, l ledger.Limit) ledger.Limit {
+	if holds {
+		return l
 	}
-	info, _ := mad.ParseClassPortInfo(records[0])
-	known := p.cfg.Ledger.State().QoSKnown
-	changed := known && info.QoS() != p.qos
-	p.qos, p.qosRead = info.QoS(), now
-	p.cfg.Ledger.Update(func(s *ledger.State) { s.QoSKnown, s.QoS = true, p.qos })
-	if changed {
-		p.cfg.Ledger.Post("QoS was switched on or off", ledger.Change{Everything: true})
-	}
-	p.files.publish(p.qos)
+	return ledger.Limit{}
 }

@@ -8,10 +8,9 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/opensm"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/smview"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
-	"github.com/saproxy/saproxy/proxy/sa"
 )
 
 const (
@@ -31,16 +30,6 @@ type portReader struct {
 
 // problem says why the port is of no use, as it was last read.
 func (r *portReader) problem() error { return *r.err.Load() }
-
-func (r *portReader) run(ctx context.Context) {
-	for tick := time.Tick(portPeriod); ; r.read() {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
-	}
-}
 
 func (r *portReader) read() {
 	info, err := r.cfg.Port.Info()
@@ -66,32 +55,40 @@ func (r *portReader) read() {
 // smAsker asks the SA about its SM, and finds out which key that takes. Its queries wait for
 // some seconds, so that an SA under a launch's load does not pass for a silent one.
 type smAsker struct {
-	cfg      Config
-	actCount uint32
-	ignored  int // queries for the SM in a row, while others were answered
-	tried    time.Time
+	sa      *source
+	view    *smview.View
+	keys    []uint64 // as the view last gave them
+	last    mad.SMInfoRecord
+	ignored int // queries for the SM in a row, while others were answered
+	tried   time.Time
 }
 
-func (a *smAsker) readKey(s *source) { s.key.Store(opensm.SAKey(a.cfg.Host, a.cfg.OpenSMConfig)) }
+// readKeys begins again with the first key, if the keys have changed.
+func (a *smAsker) readKeys() {
+	if keys := a.view.Keys(); !slices.Equal(keys, a.keys) && len(keys) > 0 {
+		a.keys, a.ignored, a.tried = keys, 0, time.Time{}
+		a.sa.key.Store(keys[0])
+	}
+}
 
 // ask returns the SM's GUID and ActCount. Of a guarded SA the count is not to be had, and stands still.
-func (a *smAsker) ask(ctx context.Context, s *session) (mad.GUID, uint32, error) {
-	const byLID, master, size = 1, 3, 25
+func (a *smAsker) ask(ctx context.Context) (mad.SMInfoRecord, error) {
+	s := &session{source: a.sa}
 	lid := s.info.Load().SMLID
 	if !s.guarded.Load() || time.Since(a.tried) >= unguardPeriod {
-		records, _ := s.ask(ctx, s.trusted(mad.Get, attrSMInfo, byLID, be.AppendUint16(nil, uint16(lid))), sa.Options{})
+		req := mad.NewRequest(mad.Get, mad.AttrSMInfoRecord, mad.RecordLID, mad.SMInfoRecord{LID: lid}.Append(nil))
+		records, _ := parsed(ctx, s, req, mad.ParseSMInfoRecord)
 		a.tried = time.Now()
 		switch {
 		case lid != s.info.Load().SMLID:
-			return a.ask(ctx, s)
-		case len(records) != 1 || len(records[0]) < size:
-		case records[0][24]&0xf != master:
-			return 0, 0, fmt.Errorf("the SM at LID %d is not the master", lid)
+			return a.ask(ctx)
+		case len(records) != 1:
+		case records[0].State != mad.SMMaster:
+			return a.last, fmt.Errorf("the SM at LID %d is not the master", lid)
 		default:
-			a.ignored, a.actCount = 0, be.Uint32(records[0][20:])
+			a.ignored, a.last = 0, records[0]
 			s.guarded.Store(false)
-			a.cfg.Ledger.SetLimit(topicSweeps, "")
-			return mad.GUID(be.Uint64(records[0][4:])), a.actCount, nil
+			return a.last, nil
 		}
 	}
 
@@ -99,27 +96,25 @@ func (a *smAsker) ask(ctx context.Context, s *session) (mad.GUID, uint32, error)
 	path, _ := s.pathToLID(ctx, lid)
 	if path.DLID == 0 || lid != s.info.Load().SMLID {
 		a.ignored = 0
-		return 0, 0, fmt.Errorf("the SA at LID %d does not answer", lid)
+		return a.last, fmt.Errorf("the SA at LID %d does not answer", lid)
 	}
-	if !s.guarded.Load() && !a.giveUp(s.source) {
-		return 0, 0, fmt.Errorf("the SA at LID %d did not give its SMInfoRecord", lid)
+	if !s.guarded.Load() && !a.giveUp() {
+		return a.last, fmt.Errorf("the SA at LID %d did not give its SMInfoRecord", lid)
 	}
-	return path.DGID.GUID(), a.actCount, nil
+	a.last.GUID = path.DGID.GUID()
+	return a.last, nil
 }
 
-// giveUp counts a query that the SA ignored or refused. The next has the key of the file as
-// it is now, and the one after that none. Then it reports true.
-func (a *smAsker) giveUp(s *source) bool {
-	a.ignored++
-	a.readKey(s)
-	switch a.ignored {
-	case 1:
-		return false
-	case 2:
-		s.key.Store(0)
-		return false
+// giveUp counts a query that the SA ignored or refused. The next ones have each of the keys
+// as they are now, and then none. After that it reports true.
+func (a *smAsker) giveUp() bool {
+	a.readKeys()
+	key := uint64(0)
+	if a.ignored < len(a.keys) {
+		key = a.keys[a.ignored]
 	}
-	s.guarded.Store(true)
-	a.cfg.Ledger.SetLimit(topicSweeps, "the SA does not give its SMInfoRecord, so only notices tell of sweeps")
-	return true
+	a.sa.key.Store(key)
+	a.ignored++
+	a.sa.guarded.Store(a.ignored > max(len(a.keys), 1)+1)
+	return a.sa.guarded.Load()
 }

@@ -2,8 +2,8 @@ package watch
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -12,17 +12,6 @@ import (
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/sa"
-)
-
-// The SA's attributes that only the master reads.
-const (
-	attrPortInfo   mad.Attr = 0x12
-	attrSwitchInfo mad.Attr = 0x14
-	attrLFT        mad.Attr = 0x15
-	attrSMInfo     mad.Attr = 0x18
-	attrLink       mad.Attr = 0x20
-	attrGUIDInfo   mad.Attr = 0x30
-	attrPKeyTable  mad.Attr = 0x33
 )
 
 // What OpenSM spends on a query, and on each record of a table.
@@ -60,7 +49,7 @@ func newSource(p port.Port) (*source, error) {
 	return s, nil
 }
 
-// session is one run of a survey. It adds up what that costs the SA.
+// session adds up what some queries cost the SA.
 type session struct {
 	*source
 	spent atomic.Int64
@@ -88,26 +77,26 @@ func (s *session) ask(ctx context.Context, req mad.Message, o sa.Options) ([][]b
 	return records, err
 }
 
-// trusted returns a request that bears the SA key, if there is one.
-func (s *source) trusted(method mad.Method, attr mad.Attr, mask mad.Mask, record []byte) mad.Message {
-	req := mad.NewRequest(method, attr, mask, record)
+// parsed returns the records of the answer to a request that bears the SA key.
+func parsed[T any](ctx context.Context, s *session, req mad.Message, parse func([]byte) (T, error)) (all []T, err error) {
+	var o sa.Options
+	if req.Method() == mad.GetTable {
+		o.Timeout, o.Retries = tableTimeout, 1
+	}
 	req.SetSMKey(s.key.Load())
-	return req
+	records, err := s.ask(ctx, req, o)
+	all = slices.Grow(all, len(records))
+	for _, b := range records {
+		record, err := parse(b)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, record)
+	}
+	return all, err
 }
 
-var errGuarded = errors.New("the SA gives its tables only for its key: put sa_key in the file of --opensm-config")
-
-// table returns all records of an attribute, each at least size bytes long.
-func (s *session) table(ctx context.Context, attr mad.Attr, size int) ([][]byte, error) {
-	if s.guarded.Load() {
-		return nil, errGuarded
-	}
-	records, err := s.ask(ctx, s.trusted(mad.GetTable, attr, 0, nil), sa.Options{Timeout: tableTimeout, Retries: 1})
-	if len(records) > 0 && len(records[0]) < size {
-		return nil, fmt.Errorf("%v: the records have %d bytes, not %d", attr, len(records[0]), size)
-	}
-	return records, err
-}
+func wholeTable(attr mad.Attr) mad.Message { return mad.NewRequest(mad.GetTable, attr, 0, nil) }
 
 // path returns the SA's one path for a query, which is the zero record if there is none.
 func (s *session) path(ctx context.Context, mask mad.Mask, q mad.PathRecord) (mad.PathRecord, error) {
@@ -128,6 +117,17 @@ func (s *session) pathToLID(ctx context.Context, lid mad.LID) (mad.PathRecord, e
 func (s *session) pathToGUID(ctx context.Context, guid mad.GUID) (mad.PathRecord, error) {
 	own := s.info.Load().GID
 	return s.path(ctx, mad.PathSGID|mad.PathDGID, mad.PathRecord{SGID: own, DGID: mad.NewGID(own.Prefix(), guid)})
+}
+
+// node returns what the SA tells of the port with a path, which may be no more than its GUID and LID.
+func (s *session) node(ctx context.Context, path mad.PathRecord) mad.NodeRecord {
+	if !s.guarded.Load() {
+		req := mad.NewRequest(mad.Get, mad.AttrNodeRecord, mad.NodeLID, mad.NodeRecord{LID: path.DLID}.Append(nil))
+		if nodes, _ := parsed(ctx, s, req, mad.ParseNodeRecord); len(nodes) == 1 && nodes[0].PortGUID == path.DGID.GUID() {
+			return nodes[0]
+		}
+	}
+	return mad.NodeRecord{LID: path.DLID, PortGUID: path.DGID.GUID()}
 }
 
 // askEach returns the result for each input, with a few queries in flight at a time.

@@ -1,21 +1,22 @@
 // Package watch follows the fabric for the master, and writes what changes into a ledger.
 //
-// One goroutine polls the SM and OpenSM's files, and finds the sweeps. Each survey then
-// compares one thing with its last reading, on a goroutine of its own, so that a slow
-// table delays neither a notice nor another survey.
+// Only the SA's answers are evidence. The poller follows the SM and finds its sweeps, notices
+// tell of ports at once, and the surveyor compares witnesses and tables with their last reading,
+// whatever the SM's files say. Each has its own goroutine, so a slow table delays no notice.
 package watch
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/opensm"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/smview"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
+	"github.com/saproxy/saproxy/proxy/sa"
 )
 
 // The topics of a ledger's limits.
@@ -28,38 +29,37 @@ const (
 	topicPartitions = "partitions"
 	topicRoutes     = "routes"
 	topicAliases    = "alias GUIDs"
+	topicWitnesses  = "witnesses"
 )
 
 // Topics lists all that a master with full coverage sees.
 func Topics() []string {
-	return []string{topicNotices, topicSweeps, topicFiles, topicEngine, topicPorts, topicPartitions, topicRoutes, topicAliases}
+	return []string{topicNotices, topicSweeps, topicFiles, topicEngine, topicPorts, topicPartitions, topicRoutes, topicAliases, topicWitnesses}
 }
 
 const (
 	surveyPeriod = 50 * time.Second // between sweeps, for what changes without one
-	retryPause   = time.Second      // doubles with each failure
-	// failingPause is reached by the third failure in a row. Coverage does not end sooner, as
-	// every change of it shortens the life of all that nodes hold.
-	failingPause = 4 * retryPause
-	// restFactor is how many times its cost to the SA a survey rests, however many sweeps come.
-	restFactor = 250
+	firstPause   = time.Second      // after a sweep or a failure; it doubles up to surveyPeriod
+	// maxFailures in a row end the coverage. It does not end sooner, as every change of it
+	// shortens the life of all that nodes hold.
+	maxFailures = 3
 )
 
 // Config configures a Watcher.
 type Config struct {
-	Port port.Port
-	// Host is where OpenSM may run, and OpenSMConfig, if set, the file that it must read.
-	Host         opensm.Host
-	OpenSMConfig string
-	Ledger       *ledger.Ledger
-	Log          *slog.Logger
+	Port   port.Port
+	SM     smview.Config
+	Ledger *ledger.Ledger
+	Log    *slog.Logger
 }
 
-// Watcher watches one fabric.
+// Watcher watches one fabric. Its methods are safe for concurrent use.
 type Watcher struct {
 	sa        *source
+	view      *smview.View
 	directory *directory
 	notices   *notices
+	surveyor  *surveyor
 	cancel    context.CancelFunc
 	running   sync.WaitGroup
 }
@@ -70,42 +70,53 @@ func Start(cfg Config) (*Watcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, topic := range Topics() {
-		cfg.Ledger.SetLimit(topic, "not looked at yet")
-	}
-	dir := newDirectory(cfg.Ledger)
-	w := &Watcher{sa: sa, directory: dir, notices: newNotices(cfg.Port, sa, dir, cfg.Ledger)}
-	p := &poller{
-		cfg: cfg, sa: sa, directory: dir, notices: w.notices,
-		port:      &portReader{cfg: cfg, sa: sa, directory: dir},
-		ports:     &portSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger},
-		routes:    &routeSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger},
-		witnesses: &witnessSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger},
-		classes:   &classSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger},
-		aliases:   &aliasSurvey{trigger: newTrigger(), directory: dir, ledger: cfg.Ledger},
-	}
-	p.ports.first = []trigger{p.routes.trigger, p.witnesses.trigger, p.classes.trigger, p.aliases.trigger}
-	p.witnesses.doubt = p.ports.trigger
-
+	cfg.Ledger.Unexamined(Topics())
 	ctx, cancel := context.WithCancel(context.Background())
-	w.cancel = cancel
+	w := &Watcher{sa: sa, view: smview.New(cfg.SM), directory: newDirectory(cfg.Ledger), cancel: cancel}
+	w.notices = newNotices(cfg.Port, sa, w.directory, cfg.Ledger)
+	w.surveyor = newSurveyor(cfg, sa, w.view, w.directory, w.notices)
+	p := &poller{
+		cfg: cfg, sa: sa, view: w.view, directory: w.directory, notices: w.notices, surveyor: w.surveyor,
+		port: &portReader{cfg: cfg, sa: sa, directory: w.directory}, asker: smAsker{sa: sa, view: w.view},
+	}
 	p.port.read()
-	w.running.Go(func() { p.port.run(ctx) })
-	w.running.Go(func() { p.run(ctx) })
-	w.running.Go(func() { w.notices.resolveArrivals(ctx) })
-	for s, topic := range map[survey]string{
-		w.notices: topicNotices, p.ports: topicPorts, p.routes: topicRoutes, p.aliases: topicAliases, p.witnesses: "", p.classes: "",
-	} {
-		w.running.Go(func() { repeat(ctx, s, topic, sa, cfg) })
+	for _, run := range []func(context.Context){p.run, p.watchHost, w.surveyor.run, w.notices.subscribe, w.notices.resolveArrivals} {
+		w.running.Go(func() { run(ctx) })
 	}
 	return w, nil
 }
 
-// LIDsOf returns the LIDs that the port with this GUID has, or last had.
-func (w *Watcher) LIDsOf(guid mad.GUID) (mad.LIDRange, bool) { return w.directory.rangeOf(guid) }
+// PortOf returns the port with this GUID, with the LIDs that it has or last had.
+func (w *Watcher) PortOf(guid mad.GUID) (history.Port, bool) { return w.directory.port(guid) }
 
-// LIDsAround returns all LIDs of the port that has this one.
-func (w *Watcher) LIDsAround(lid mad.LID) mad.LIDRange { return w.directory.around(lid) }
+// PortAt returns all LIDs of the port that has this one, and what else is known of it.
+func (w *Watcher) PortAt(lid mad.LID) history.Port {
+	w.directory.mu.Lock()
+	defer w.directory.mu.Unlock()
+	return w.directory.at(lid)
+}
+
+// Reading returns the tables as they were last compared, or nil unless all of them arrived whole.
+func (w *Watcher) Reading() *Reading { return w.surveyor.published.Load() }
+
+// Readings tells one receiver that there is a new Reading.
+func (w *Watcher) Readings() <-chan struct{} { return w.surveyor.news }
+
+// Reread asks for a new Reading, as soon as the SA's budget allows.
+func (w *Watcher) Reread() { w.surveyor.request(urgently) }
+
+// Sweeping returns the number of heavy sweeps that have ended, and whether one is under way.
+func (w *Watcher) Sweeping() (ended int, underWay bool) {
+	sm := w.view.State()
+	return sm.Sweeps, sm.Sweeping
+}
+
+// Ask sends the SA a request with its key.
+func (w *Watcher) Ask(ctx context.Context, req mad.Message, o sa.Options) (mad.Message, error) {
+	req.SetSMKey(w.sa.key.Load())
+	o.Alone = true
+	return w.sa.client.DoWith(ctx, req, o)
+}
 
 // Close stops watching, and withdraws the subscriptions. It leaves the port open.
 func (w *Watcher) Close() error {
@@ -115,19 +126,10 @@ func (w *Watcher) Close() error {
 	return w.sa.client.Close()
 }
 
-// survey is a comparison that is made on request, and every surveyPeriod.
-type survey interface {
-	requests() trigger
-	// run makes it once. After an error it is soon made again.
-	run(context.Context, *session) error
-}
-
-// trigger holds at most one request for a survey.
+// trigger holds at most one request.
 type trigger chan struct{}
 
 func newTrigger() trigger { return make(trigger, 1) }
-
-func (t trigger) requests() trigger { return t }
 
 func (t trigger) pull() {
 	select {
@@ -136,33 +138,12 @@ func (t trigger) pull() {
 	}
 }
 
-// repeat runs a survey until ctx ends, the first time on request. If it keeps failing, that
-// limits the coverage of its topic, if it has one.
-func repeat(ctx context.Context, s survey, topic string, sa *source, cfg Config) {
-	var due <-chan time.Time
-	for pause := retryPause; ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.requests():
-		case <-due:
-		}
-		session := &session{source: sa}
-		err := s.run(ctx, session)
-		rest := restFactor * session.cost()
-		due = time.After(surveyPeriod)
-		if err == nil {
-			pause = retryPause
-		} else if !errors.Is(err, context.Canceled) {
-			cfg.Log.Debug("a survey of the fabric failed", "error", err)
-			if pause >= failingPause && topic != "" {
-				cfg.Ledger.SetLimit(topic, err.Error())
-			}
-			due, pause = time.After(pause), min(2*pause, surveyPeriod)
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(rest):
-		}
+// await waits for a request or for due, and reports false once ctx has ended.
+func (t trigger) await(ctx context.Context, due <-chan time.Time) bool {
+	select {
+	case <-ctx.Done():
+	case <-t:
+	case <-due:
 	}
+	return ctx.Err() == nil
 }

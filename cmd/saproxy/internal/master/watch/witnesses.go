@@ -2,162 +2,204 @@ package watch
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/qospolicy"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/smview"
 	"github.com/saproxy/saproxy/mad"
 )
 
 const (
-	plainWitnesses  = 32
-	policyWitnesses = 64 // at most, at the ends of the QoS policy's ranges
-	// repeats is how often a changed SL must come again, as DFSSSP draws one for each query.
+	plainWitnesses = 32
+	maxWitnesses   = 4096 // for rules and partitions
+	// roundPeriod is how often each port's turn comes. With a surveyPeriod, it is under the default cache.ttl.
+	roundPeriod = 8 * time.Minute
+	leastTurns  = 32 // in a survey
+	// repeats is how often a query is asked again to see if its SL is drawn at random, as under DFSSSP.
 	repeats = 12
-	// settleTime is how long after a port was named its paths may still be changing.
-	settleTime = 5 * time.Second
 )
 
-// query is a path query between two ports of the fabric.
-type query struct {
-	mask   mad.Mask
-	record mad.PathRecord
-}
-
-// between returns a query between two of the ports, drawn at random.
-func between(ports []endPort, prefix uint64) query {
-	from, to := rand.IntN(len(ports)), rand.IntN(max(1, len(ports)-1))
-	if to >= from && len(ports) > 1 {
-		to++
-	}
-	return query{mad.PathSGID | mad.PathDGID, mad.PathRecord{SGID: mad.NewGID(prefix, ports[from].guid), DGID: mad.NewGID(prefix, ports[to].guid)}}
-}
-
-// with returns q with a value of the ServiceID or the QoSClass.
-func (q query) with(v value) query {
-	q.mask |= v.component
-	if v.component == mad.PathServiceID {
-		q.record.ServiceID = mad.ServiceID(v.number)
-	} else {
-		q.record.QoSClass = mad.QoSClass(v.number)
-	}
-	return q
-}
-
-func (s *session) answer(ctx context.Context, q query) (mad.PathRecord, error) {
-	return s.path(ctx, q.mask, q.record)
-}
-
-// witness is a query, and what the SA last answered.
+// witness is a query that is asked again, and what the SA has answered.
 type witness struct {
-	query
-	path  mad.PathRecord
-	asked time.Time
+	qospolicy.Query
+	tells *qospolicy.Policy // the earlier policy that gives it another SL than the current, if any
+
+	path      mad.PathRecord // zero if there was none
+	confirmed time.Time      // when the SA was last asked and gave that
+	latest    mad.PathRecord
+	suspected time.Time // since when it gives another
 }
 
-// witnessSurvey asks for the same few paths again and again. That shows what no table and
-// no file does: SLs from a reroute on OpenSM's console, or edits on another host.
-type witnessSurvey struct {
-	trigger
-	directory *directory
-	ledger    *ledger.Ledger
-	doubt     trigger // pulled on a difference that the table of ports may explain
-
-	witnesses []witness
-	drawnSLs  bool // the SA has given one query different SLs
-
-	mu        sync.Mutex
-	uncovered []value
-	discarded time.Time
+func (w *witness) accept(now time.Time) {
+	w.path, w.confirmed, w.suspected = w.latest, now, time.Time{}
 }
 
-// cover adds witnesses for the ends of a policy's ranges, in place of the oldest such.
-func (v *witnessSurvey) cover(c qospolicy.Classes) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.uncovered = sample(ends(c), policyWitnesses/2)
-	v.pull()
+// flipped reports a change that only the SM's files or its routing engine bring about.
+func (w *witness) flipped() bool {
+	a, b := w.path, w.latest
+	return a.DLID == b.DLID && a.SLID == b.SLID && a.PKey == b.PKey && (a.SL != b.SL || a.Life != b.Life)
 }
 
-// discard is for when nodes have dropped everything, so that no earlier answer matters.
-func (v *witnessSurvey) discard() {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.discarded = time.Now()
+func (w *witness) String() string {
+	show := func(p mad.PathRecord) string {
+		if p.DLID == 0 {
+			return "no path"
+		}
+		return fmt.Sprintf("SL %d, %v, MTU %v, lifetime %d", p.SL, p.Rate, p.MTU, p.Life)
+	}
+	return fmt.Sprintf("from %v to %v the SA gave %s, and then %s", w.From.GUID, w.To.GUID, show(w.path), show(w.latest))
 }
 
-func (v *witnessSurvey) run(ctx context.Context, s *session) error {
-	hosts := v.directory.list().hosts()
-	if len(hosts) == 0 {
+func (s *session) answer(ctx context.Context, q qospolicy.Query) (mad.PathRecord, error) {
+	prefix := s.info.Load().GID.Prefix()
+	return s.path(ctx, q.Mask|mad.PathSGID|mad.PathDGID, mad.PathRecord{
+		SGID: mad.NewGID(prefix, q.From.GUID), DGID: mad.NewGID(prefix, q.To.GUID), ServiceID: q.ServiceID, QoSClass: q.QoSClass, PKey: q.PKey,
+	})
+}
+
+// witnesses show what no table does: the SLs and limits that the SM's files or its engine give.
+type witnesses struct {
+	// The panel is asked in every survey. It has witnesses for each partition and each rule.
+	panel []*witness
+	// In the round, each port is the source of one witness and the destination of another. They take turns.
+	round  []*witness
+	turned time.Time
+	// departing are those of a former panel, or of the round, that are still to be asked.
+	departing []*witness
+
+	drawnFor smview.Versions
+	drawsSLs bool // the SA gave one query different SLs, when an SL last changed
+}
+
+// enlist draws a new panel, and fills the gaps in the round. The old panel is asked once more,
+// after the new one, so that no change falls between the two.
+func (v *witnesses) enlist(hosts []qospolicy.Port, own mad.GUID, versions smview.Versions) {
+	sampler := qospolicy.NewSampler(hosts, versions.All())
+	v.departing = append(v.departing, slices.DeleteFunc(v.panel, func(w *witness) bool { return w.path.DLID == 0 })...)
+	v.panel, v.drawnFor = nil, versions
+	add := func(queries []qospolicy.Query, tells *qospolicy.Policy) {
+		for _, q := range sample(queries, maxWitnesses) {
+			v.panel = append(v.panel, &witness{Query: q, tells: tells})
+		}
+	}
+	add(sampler.Any(plainWitnesses), nil)
+	add(append(sampler.ForPartitions(), sampler.ForRules()...), nil)
+	for _, earlier := range versions.Earlier {
+		add(sampler.Telling(earlier, versions.Current), earlier)
+	}
+
+	present, isSource, isDestination := map[mad.GUID]qospolicy.Port{}, map[mad.GUID]bool{}, map[mad.GUID]bool{}
+	for _, p := range hosts {
+		present[p.GUID] = p
+	}
+	v.round = slices.DeleteFunc(v.round, func(w *witness) bool {
+		w.From, w.To = present[w.From.GUID], present[w.To.GUID]
+		if w.From.GUID == 0 || w.To.GUID == 0 || !sampler.HasPath(w.Query) {
+			return true
+		}
+		isSource[w.From.GUID], isDestination[w.To.GUID] = true, true
+		return false
+	})
+	destinations := sample(slices.DeleteFunc(slices.Clone(hosts), func(p qospolicy.Port) bool { return isDestination[p.GUID] }), len(hosts))
+	pair := func(from, to qospolicy.Port) bool {
+		q := qospolicy.Query{From: from, To: to}
+		if from.GUID == 0 || to.GUID == 0 || from.GUID == to.GUID || !sampler.HasPath(q) {
+			return false
+		}
+		v.round, isDestination[to.GUID] = append(v.round, &witness{Query: q}), true
+		return true
+	}
+	// The master's own port stands in for a partner, as it is a full member of the default partition.
+	for i, from := range slices.DeleteFunc(slices.Clone(hosts), func(p qospolicy.Port) bool { return isSource[p.GUID] }) {
+		if i >= len(destinations) || !pair(from, destinations[i]) {
+			pair(from, present[own])
+		}
+	}
+	for _, to := range destinations {
+		if !isDestination[to.GUID] {
+			pair(present[own], to)
+		}
+	}
+}
+
+// ask asks the panel, the departing, and those of the round whose turn it is, and returns them all.
+func (v *witnesses) ask(ctx context.Context, s *session, now time.Time) ([]*witness, error) {
+	turns := min(len(v.round), leastTurns+int(float64(len(v.round))*min(now.Sub(v.turned), surveyPeriod).Seconds()/roundPeriod.Seconds()))
+	others := slices.Concat(v.departing, slices.DeleteFunc(slices.Clone(v.round[:turns]), (*witness).isSuspect))
+	for _, group := range [][]*witness{v.panel, others} {
+		if _, err := askEach(ctx, group, func(ctx context.Context, w *witness) (_ struct{}, err error) {
+			w.latest, err = s.answer(ctx, w.Query)
+			return
+		}); err != nil {
+			return nil, err
+		}
+	}
+	asked := slices.Concat(v.panel, others)
+	if err := v.discountDrawnSLs(ctx, s, asked); err != nil {
+		return nil, err
+	}
+	v.round, v.turned, v.departing = slices.Concat(v.round[turns:], v.round[:turns]), now, others
+	return asked, nil
+}
+
+func (w *witness) isSuspect() bool { return !w.suspected.IsZero() }
+
+// dismiss ends a survey. A suspect is asked until it is judged.
+func (v *witnesses) dismiss() {
+	v.departing = slices.DeleteFunc(v.departing, func(w *witness) bool { return !w.isSuspect() })
+}
+
+// forgetRound is for when nodes have dropped everything, which makes the round's old answers moot.
+func (v *witnesses) forgetRound() {
+	for _, w := range v.round {
+		w.path = mad.PathRecord{}
+	}
+}
+
+// discountDrawnSLs takes back the changes of SLs if the SA draws one for each query. A real change
+// may fall into one batch of repeats, but not into two.
+func (v *witnesses) discountDrawnSLs(ctx context.Context, s *session, asked []*witness) error {
+	i := slices.IndexFunc(asked, func(w *witness) bool { return w.flipped() && w.path.SL != w.latest.SL })
+	if v.drawsSLs = i >= 0; i < 0 {
 		return nil
 	}
-	v.enlist(hosts, s.info.Load().GID.Prefix())
-	asked := time.Now()
-	paths, err := askEach(ctx, v.witnesses, func(ctx context.Context, w witness) (mad.PathRecord, error) { return s.answer(ctx, w.query) })
-	if err != nil {
-		return err
-	}
-	var change ledger.Change
-	for i, now := range paths {
-		w := v.witnesses[i]
-		if now == w.path || change.Everything || !v.stillCounts(w) {
-			continue
+	for range 2 {
+		paths, err := askEach(ctx, slices.Repeat([]qospolicy.Query{asked[i].Query}, repeats), s.answer)
+		if v.drawsSLs = slices.ContainsFunc(paths, func(p mad.PathRecord) bool { return p.SL != paths[0].SL }); err != nil || !v.drawsSLs {
+			return err
 		}
-		if now.DLID != w.path.DLID || now.SLID != w.path.SLID {
-			v.doubt.pull()
-			change.Recheck = true
-			continue
-		}
-		if now.SL != w.path.SL && !v.drawnSLs {
-			again, err := askEach(ctx, slices.Repeat([]query{w.query}, repeats), s.answer)
-			if err != nil {
-				return err
-			}
-			v.drawnSLs = slices.ContainsFunc(again, func(p mad.PathRecord) bool { return p.DLID == now.DLID && p.SL != now.SL })
-		}
-		change.Everything = now.SL != w.path.SL && !v.drawnSLs || now.Life != w.path.Life
-		change.Recheck = change.Recheck || now.MTU != w.path.MTU || now.Rate != w.path.Rate || now.PKey != w.path.PKey
 	}
-	for i := range paths {
-		v.witnesses[i].path, v.witnesses[i].asked = paths[i], asked
-	}
-	// With full coverage, the other surveys name the very ports behind a lesser difference.
-	if change.Everything || change.Recheck && len(v.ledger.Limits()) > 0 {
-		v.ledger.Post("a sampled path changed", change)
+	for _, w := range asked {
+		w.path.SL = w.latest.SL
 	}
 	return nil
 }
 
-// stillCounts reports whether nodes may still hold what the witness saw.
-func (v *witnessSurvey) stillCounts(w witness) bool {
-	v.mu.Lock()
-	discarded := !w.asked.After(v.discarded)
-	v.mu.Unlock()
-	since := w.asked.Add(-settleTime)
-	return w.path.DLID != 0 && !discarded && !v.directory.namedSince(w.path.SLID, since) && !v.directory.namedSince(w.path.DLID, since)
+// tell reports whether the panel would show a load of the current policy, whatever the SM has now.
+func (v *witnesses) tell() bool {
+	return !slices.Contains(v.drawnFor.Leaving, qospolicy.Unseen) && !slices.ContainsFunc(v.drawnFor.Earlier, func(p *qospolicy.Policy) bool {
+		return !slices.ContainsFunc(v.panel, func(w *witness) bool { return w.tells == p && w.latest.DLID != 0 })
+	})
 }
 
-// enlist replaces the witnesses that have no path, and adds those that cover asked for.
-func (v *witnessSurvey) enlist(hosts []endPort, prefix uint64) {
-	for len(v.witnesses) < plainWitnesses {
-		v.witnesses = append(v.witnesses, witness{query: between(hosts, prefix)})
-	}
-	v.mu.Lock()
-	for _, value := range v.uncovered {
-		v.witnesses = append(v.witnesses, witness{query: between(hosts, prefix).with(value)})
-	}
-	v.uncovered = nil
-	v.mu.Unlock()
-	if excess := len(v.witnesses) - plainWitnesses - policyWitnesses; excess > 0 {
-		v.witnesses = slices.Delete(v.witnesses, plainWitnesses, plainWitnesses+excess)
-	}
-	for i := range v.witnesses {
-		if w := &v.witnesses[i]; w.path.DLID == 0 {
-			pair := between(hosts, prefix).record
-			w.record.SGID, w.record.DGID = pair.SGID, pair.DGID
+// refute reports whether the SA answers as the current policy says, where an earlier one says otherwise.
+func (v *witnesses) refute(earlier *qospolicy.Policy) (refuted bool) {
+	for _, w := range v.panel {
+		if w.tells == earlier && w.latest.DLID != 0 {
+			if sl, _ := v.drawnFor.Current.SL(w.Query); sl != w.latest.SL {
+				return false
+			}
+			refuted = true
 		}
 	}
+	return refuted
+}
+
+// sample returns at most n of the values, which it shuffles.
+func sample[T any](values []T, n int) []T {
+	rand.Shuffle(len(values), func(i, j int) { values[i], values[j] = values[j], values[i] })
+	return values[:min(n, len(values))]
 }
