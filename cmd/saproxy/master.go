@@ -11,6 +11,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/logs"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/service"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/smview"
 )
 
 func newMasterCommand() *cobra.Command {
@@ -31,13 +32,15 @@ reloads its rules. Nodes use it once [master] public_key names its public key.`,
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Key, "key", "", "sign with the private key in `FILE`, from 'saproxy keygen'")
 	ports := flags.StringArray("port", nil, "serve `PORT`, once it exists (default: the one that an SM runs on, or else the first active one)")
-	flags.StringVar(&opts.OpenSMConfig, "opensm-config", "", "OpenSM's configuration `FILE` (default: that of the running OpenSM)")
+	flags.StringVar(&opts.OpenSMConfig, "opensm-config", "", "OpenSM's configuration `FILE`, which also gives the SA key (default: that of the running OpenSM)")
+	flags.StringVar(&opts.RoutingEngine, "routing-engine", "", "the `NAME` of the SM's routing engine, where its process is out of reach")
 	flags.StringVar(&opts.Rules, "rules", "", "give all nodes the [[rule]] tables in `FILE`")
 	flags.StringVar(&opts.Control, "control", service.Socket, "listen for 'saproxy fleet' on `SOCKET`")
 	flags.StringVar(&opts.Metrics, "metrics", "", "serve Prometheus metrics on `ADDR`, such as 127.0.0.1:9743")
 	flags.StringVar(&logFormat, "log-format", "text", "log in `FORMAT` text or json")
 	flags.StringVar(&logLevel, "log-level", "info", "log from `LEVEL` debug, info, warn or error")
 	cmd.MarkFlagRequired("key")
+	completeWith(cmd, "routing-engine", smview.EngineNames()...)
 	completeWith(cmd, "log-format", "text", "json")
 	completeWith(cmd, "log-level", "debug", "info", "warn", "error")
 

@@ -36,6 +36,13 @@ groups:
           summary: "The master on {{ $labels.instance }} does not see every kind of change"
           description: "Nodes keep cache.ttl. 'saproxy fleet status' there says what is missing, and the fix."
 
+      - alert: SaproxyMasterContraryEvidence
+        expr: increase(saproxy_master_contrary_total[1h]) > 0 unless saproxy_master_standby == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "A path changed, and the master on {{ $labels.instance }} does not know why"
+          description: "The SM may read other files than the master. 'saproxy fleet log' there has the path."
+
       - alert: SaproxyMasterNoClasses
         expr: saproxy_master_qos == 1 and saproxy_master_classes == 0 unless saproxy_master_standby == 1
         for: 30m

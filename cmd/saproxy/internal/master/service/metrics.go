@@ -35,6 +35,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge(describe("qos", "Whether QoS is on."), truth[s.QoS])
 	gauge(describe("classes", "Classes of ServiceIDs; 0 while keys are exact."), s.Classes)
 	counter(describe("sweeps_total", "Heavy sweeps seen."), s.Sweeps)
+	counter(describe("contrary_total", "Changes of a path that no sweep, table or edit explained."), s.Contrary)
 	counter(describe("notices_total", "Notices received."), s.Notices)
 
 	nodes := describe("nodes", "Nodes' ports that have reported in the last day.", "state")

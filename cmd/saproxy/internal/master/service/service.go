@@ -20,6 +20,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/keyfile"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/opensm"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/smview"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/metrics"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
@@ -67,7 +68,7 @@ type Reloaded struct {
 
 // Options are those of the command line. All but Key may be empty.
 type Options struct {
-	Key, Port, OpenSMConfig, Rules, Control, Metrics string
+	Key, Port, OpenSMConfig, RoutingEngine, Rules, Control, Metrics string
 
 	Version string
 	Log     *slog.Logger
@@ -135,6 +136,9 @@ func (o Options) load() (master.Config, error) {
 		if err := ports.Check(o.Port); err != nil {
 			return cfg, err
 		}
+	}
+	if cfg.RoutingEngine, err = smview.ParseEngine(o.RoutingEngine); err != nil {
+		return cfg, fmt.Errorf("--routing-engine: %w", err)
 	}
 	if o.OpenSMConfig != "" {
 		if _, err := os.Stat(o.OpenSMConfig); err != nil {

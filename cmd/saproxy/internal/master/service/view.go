@@ -85,6 +85,9 @@ func (s *screen) coverage() {
 			s.row("", "fix: %s", l.fix)
 		}
 	}
+	if s.EditPending != "" {
+		s.row("pending", "the SM is not known to have loaded %s as it is now", s.EditPending)
+	}
 	if s.Classes > 0 {
 		s.row("classes", "%s of ServiceIDs", view.Count(s.Classes))
 	} else if s.NoClasses != "" {

@@ -1,10 +1,17 @@
 package smview
 
-import "strings"
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
 
 // Engine is an SM's routing engines, as in OpenSM's routing_engine option. An empty one is the
 // SM's default, which is minhop, or NVIDIA's ar_updn.
 type Engine string
+
+const separators = ", \t"
 
 type engineKind int
 
@@ -21,8 +28,19 @@ var engines = map[string]engineKind{
 	"lash": slPerPair, "torus-2QoS": slPerPair, "dfsssp": slPerPair, "nue": slPerPair, "ar_torus": slPerPair,
 }
 
+// EngineNames lists the engines of which it is known whether they give each pair an SL.
+func EngineNames() []string { return slices.Sorted(maps.Keys(engines)) }
+
+// ParseEngine takes only those, as any other name could give no coverage.
+func ParseEngine(text string) (Engine, error) {
+	if e := Engine(text); e.Known() && (text == "" || strings.Trim(text, separators) != "") {
+		return e, nil
+	}
+	return "", fmt.Errorf("%q is not among the engines that are known: %s", text, strings.Join(EngineNames(), ", "))
+}
+
 func (e Engine) has(kind engineKind) bool {
-	for name := range strings.FieldsFuncSeq(string(e), func(r rune) bool { return strings.ContainsRune(", \t", r) }) {
+	for name := range strings.FieldsFuncSeq(string(e), func(r rune) bool { return strings.ContainsRune(separators, r) }) {
 		if engines[name] == kind {
 			return true
 		}
