@@ -26,12 +26,10 @@ func completeWith(cmd *cobra.Command, flag string, values ...string) {
 	cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }
 
-var promptly = control.Promptly
-
 // collect returns all the items of a prompt call, so that a slow reader of our output does
 // not hold the call open. With none, the list is empty, not nil.
 func collect[Req, Item any](ctx context.Context, client control.Client, call control.Call[Req, Item], req Req) ([]Item, error) {
-	ctx, cancel := promptly(ctx)
+	ctx, cancel := control.Promptly(ctx)
 	defer cancel()
 	items := []Item{}
 	err := call.Each(ctx, client, req, func(item Item) error {

@@ -41,7 +41,7 @@ func askMaster[Item any](ctx context.Context, find func() (control.Client, error
 	if err != nil {
 		return item, err
 	}
-	ctx, cancel := promptly(ctx)
+	ctx, cancel := control.Promptly(ctx)
 	defer cancel()
 	if item, err = call(ctx, client, control.None{}); errors.Is(err, control.ErrNoDaemon) {
 		err = fmt.Errorf("no master is running at %s: run this on the host of 'saproxy master', or name its socket with --control", client.Path)

@@ -87,7 +87,7 @@ Without --class, it needs no daemon and no port.`,
 			e.ServiceID, e.QoSClass, e.SL, e.MTU, e.Rate = qos.ServiceID, qos.QoSClass, qos.SL, qos.MTU.Bytes(), qos.Rate.Mbps()
 		}
 		if *withClass {
-			ctx, cancel := promptly(cmd.Context())
+			ctx, cancel := control.Promptly(cmd.Context())
 			defer cancel()
 			class, err := control.ClassCall.Do(ctx, *daemon, control.Class{
 				Ports: control.Ports{Port: q.Port}, ServiceID: *cmp.Or(e.ServiceID, &fields.record.ServiceID), QoSClass: *cmp.Or(e.QoSClass, &fields.record.QoSClass),

@@ -24,7 +24,7 @@ A file with a mistake changes nothing.`,
 	}
 	client, asJSON := controlFlag(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ctx, cancel := promptly(cmd.Context())
+		ctx, cancel := control.Promptly(cmd.Context())
 		defer cancel()
 		r, err := control.ReloadCall.Do(ctx, *client, control.None{})
 		if err != nil {
