@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"time"
 
@@ -61,6 +60,7 @@ func (s *RuleSet) setter(d *decoder) setter {
 
 func (d *decoder) rule(n node) (r policy.Rule) {
 	var equivalent []string
+	var hosts [][]string
 	var tcpPorts []policy.Range[mad.ServiceID]
 	before, m := len(d.problems), &r.Match
 	d.set(d.table(keys{
@@ -68,7 +68,7 @@ func (d *decoder) rule(n node) (r policy.Rule) {
 		"match": d.table(keys{
 			"client":     many(d, &m.Clients, unmarshal[policy.Client]),
 			"port":       d.suspect(many(d, &m.Ports, parseText), portSlip),
-			"host":       d.suspect(many(d, &m.Hosts, parseText), hostSlip),
+			"host":       many(d, &hosts, parseHosts),
 			"attribute":  many(d, &m.Attrs, mad.ParseAttr),
 			"method":     many(d, &m.Methods, mad.ParseMethod),
 			"pkey":       d.suspect(many(d, &m.PKeys, upTo[mad.PKey](math.MaxUint16)), pkeySlip),
@@ -94,7 +94,7 @@ func (d *decoder) rule(n node) (r policy.Rule) {
 	if tcpPorts != nil && m.ServiceIDs != nil {
 		d.reportf(n.path.key("match").key("tcp_port"), "rule.match.tcp_port: a port number is a ServiceID, so give either tcp_port or service_id")
 	}
-	m.ServiceIDs = append(m.ServiceIDs, tcpPorts...)
+	m.ServiceIDs, m.Hosts = append(m.ServiceIDs, tcpPorts...), slices.Concat(hosts...)
 	r.EquivalentServiceIDs = slices.Contains(equivalent, "service_id")
 	r.EquivalentQoSClasses = slices.Contains(equivalent, "qos_class")
 	if len(d.problems) == before {
@@ -103,14 +103,4 @@ func (d *decoder) rule(n node) (r policy.Rule) {
 		}
 	}
 	return r
-}
-
-// hostList matches what Slurm and clush would read as several hosts, and a glob does not.
-var hostList = regexp.MustCompile(`\[[^]]*[0-9]{2}[^]]*\]|[, ]`)
-
-func hostSlip(text string) string {
-	if !hostList.MatchString(text) {
-		return ""
-	}
-	return fmt.Sprintf(`%q is read as one glob, in which [...] stands for one character: write a list, as in ["gpu0[1-9]", "gpu1[0-6]"]`, text)
 }

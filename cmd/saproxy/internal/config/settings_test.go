@@ -80,8 +80,6 @@ func TestWarnings(t *testing.T) {
 		"match.client = ['srp', 'ipoib']\naction = 'deny'": "every path lookup of ipoib",
 		"match.client = 'mad'\naction = 'deny'":            "",
 		"match.method = 'GetTable'\naction = 'deny'":       "",
-		"match.host = 'gpu[01-16]'":                        "[...] stands for one character",
-		"match.host = 'gpu01,gpu02'":                       "write a list",
 		"action = 'deny'":                                  `1 "rule 1" has no match`,
 		"match.pkey = 0x8001\nttl = '1h'" + lustre:         `4 "lustre" does not set the SL of all that it matches: "rule 1" at line 1`,
 
