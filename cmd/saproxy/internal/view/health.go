@@ -16,6 +16,9 @@ type Health struct {
 	ConfigDigest string   `json:"config_digest"`
 	Active       []string `json:"active"` // ports
 	Problems     []string `json:"problems"`
+	// Neither of these is a problem, as a site may want them.
+	Shadow bool `json:"shadow"`
+	Denied bool `json:"denied"` // rules have denied a query
 
 	folded []string // Problems, with those that ports have alike as one
 }
@@ -30,6 +33,7 @@ func HealthOf(status control.Status, err error) Health {
 	var ports Groups[string]
 	anyActive := slices.ContainsFunc(status.Ports, isActive)
 	for _, p := range status.Ports {
+		h.Shadow, h.Denied = h.Shadow || p.Shadow != nil, h.Denied || p.Denied > 0
 		if isActive(p) {
 			h.Active = append(h.Active, p.Name)
 		} else if anyActive && p.State == port.Down.String() && !wasUsed(p) {
@@ -55,5 +59,12 @@ func (h Health) String() string {
 	if !h.OK {
 		return Text("DEGRADED: " + strings.Join(h.folded, "; "))
 	}
-	return Text("ok: saproxy " + h.Version + ", digest " + h.ConfigDigest + ", serving " + strings.Join(h.Active, " "))
+	line := "ok: saproxy " + h.Version + ", digest " + h.ConfigDigest + ", serving " + strings.Join(h.Active, " ")
+	if h.Shadow {
+		line += " in shadow mode"
+	}
+	if h.Denied {
+		line += "; its rules have DENIED queries"
+	}
+	return Text(line)
 }

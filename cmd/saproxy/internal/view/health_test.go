@@ -16,10 +16,12 @@ func TestHealth(t *testing.T) {
 	lost, silent := spare, up
 	lost.Hits, silent.Degraded = 1, []string{"silent\n"}
 	for want, ports := range map[string][]proxy.Status{
-		"ok: saproxy 1, digest d, serving a": {up, spare},
-		"DEGRADED: b: down":                  {up, lost},
-		"DEGRADED: b,c: down":                {spare, {Name: "c", State: "down", Degraded: spare.Degraded}},
-		`DEGRADED: a: silent\n`:              {silent},
+		"ok: saproxy 1, digest d, serving a":                                               {up, spare},
+		"ok: saproxy 1, digest d, serving a in shadow mode; its rules have DENIED queries": {{Name: "a", State: "active", Denied: 1, Shadow: new(proxy.ShadowStatus)}},
+
+		"DEGRADED: b: down":     {up, lost},
+		"DEGRADED: b,c: down":   {spare, {Name: "c", State: "down", Degraded: spare.Degraded}},
+		`DEGRADED: a: silent\n`: {silent},
 	} {
 		status := control.Status{Version: "1", ConfigDigest: "d"}
 		for _, p := range ports {

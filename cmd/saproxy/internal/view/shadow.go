@@ -90,7 +90,7 @@ func AddShadow(total, s *proxy.ShadowStatus) {
 func shadowDifference(d control.ShadowDifference, now time.Time) string {
 	held, from := d.Held(), "a miss, for which the cache asks the SA another query"
 	if held.Source != "sa" {
-		from = provenance(held)
+		from = provenance(held, "before")
 	}
 	return fmt.Sprintf("%s, for %v %s ago: %s", question(held), d.Client, Age(now.Sub(d.Time)), from)
 }

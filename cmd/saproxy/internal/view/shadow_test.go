@@ -28,7 +28,7 @@ func TestStatusShowsTheEvidence(t *testing.T) {
 	}
 	wantIn("DENIED    2 queries, by rules", "1,500 held answers with the SA's, 1 differed unannounced",
 		"for 1d02h: of 1,000 queries, 999 would have hit (99.9%) and 4 differed; it would have saved the SA 1.23s",
-		"LID 7, for rdma_cm 1m00s ago: in a table fetched 1m15s ago, 9 hits; sl: held 0, the SA says 5")
+		"LID 7, for rdma_cm 1m00s ago: in a table fetched 1m15s before, 9 hits; sl: held 0, the SA says 5")
 
 	p.Shadow.SavedSeconds, p.Shadow.WouldDeny = -0.001, 3
 	s.Ports = append(s.Ports, *p, *p)

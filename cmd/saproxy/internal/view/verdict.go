@@ -52,7 +52,7 @@ func (v Verdict) Text(now time.Time) string {
 	fixed := 0
 	for _, d := range v.Differing {
 		held := d.Held()
-		fmt.Fprintf(&b, "%s  %s: %s\n", Text(d.Port), question(held), provenance(held))
+		fmt.Fprintf(&b, "%s  %s: %s\n", Text(d.Port), question(held), provenance(held, "ago"))
 		fmt.Fprintf(&b, "  %s\n", strings.Join(fields(d.Differences), "\n  "))
 		if d.Fixed {
 			fixed++
@@ -80,12 +80,13 @@ func (v Verdict) Text(now time.Time) string {
 	return b.String()
 }
 
-func provenance(e control.Entry) string {
-	age := Age(seconds(e.Age))
+// provenance tells when and for whom e was fetched. Its age is followed by ago, or a word like it.
+func provenance(e control.Entry, ago string) string {
+	age := Age(seconds(e.Age)) + " " + ago
 	if e.Source == fromReplica {
-		return "in a table fetched " + age + " ago, " + Plural(uint64(e.Hits), "hit", "hits")
+		return "in a table fetched " + age + ", " + Plural(uint64(e.Hits), "hit", "hits")
 	}
-	return fmt.Sprintf("fetched for %v %s ago, %s", e.Client, age, Plural(uint64(e.Hits), "hit", "hits"))
+	return fmt.Sprintf("fetched for %v %s, %s", e.Client, age, Plural(uint64(e.Hits), "hit", "hits"))
 }
 
 func failure(f control.Failure, now time.Time) string {

@@ -6,12 +6,12 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/config"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
-	"github.com/saproxy/saproxy/policy"
 )
 
 // DryRunCall is no argument of ReloadCall, which an older master would ignore, and then reload.
@@ -94,13 +94,14 @@ func preview(old config.RuleSet, next rulesFile, nodes []master.Node) DryRun {
 	return d
 }
 
-// unmatchedHosts warns of each glob that none of the hosts fits.
+// unmatchedHosts warns of each rule that is for none of the hosts, or may be for more than they show.
 func (f rulesFile) unmatchedHosts(hosts []string) (warnings []string) {
 	for i, r := range f.RuleList {
-		for _, glob := range r.Match.Hosts {
-			if match := (policy.Match{Hosts: []string{glob}}); !slices.ContainsFunc(hosts, match.AppliesOn) {
-				warnings = append(warnings, f.at(f.RuleLines[i], fmt.Sprintf("no node in contact is called %q; the master knows their names without a domain", glob)))
-			}
+		switch globs := r.Match.Hosts; {
+		case strings.Contains(strings.Join(globs, ""), "."):
+			warnings = append(warnings, f.at(f.RuleLines[i], "match.host has a domain, and the master knows its nodes without one, so more may change than is shown"))
+		case len(globs) > 0 && !slices.ContainsFunc(hosts, r.Match.AppliesOn):
+			warnings = append(warnings, f.at(f.RuleLines[i], "match.host fits no node in contact"))
 		}
 	}
 	return warnings

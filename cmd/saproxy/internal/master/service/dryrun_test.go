@@ -28,10 +28,11 @@ func TestADryRunCountsHosts(t *testing.T) {
 on 19 nodes: "tenant" loses match.pkey
 rules: 1 rule, 2 warnings; a reload would change 19 of 19 nodes in contact. Nothing was applied.
 `,
-		tenant + "match.pkey = 0x8010\n[[rule]]\nname = 'try'\nttl = '1h'\nmatch.host = ['gpu0*', 'gup1*']\n": `the release on 1 node cannot read match.host, and would keep the rules that it has: gpu03
-rules:6: no node in contact is called "gup1*"; the master knows their names without a domain
+		tenant + "match.pkey = 0x8010\n[[rule]]\nname = 'try'\nttl = '1h'\nmatch.host = 'gpu[00-09]'\n[[rule]]\nmatch.host = 'gup1*'\n[[rule]]\nmatch.host = 'gpu10.ib'\n": `the release on 1 node cannot read match.host, and would keep the rules that it has: gpu03
+rules:10: match.host fits no node in contact
+rules:12: match.host has a domain, and the master knows its nodes without one, so more may change than is shown
 on 9 nodes (gpu[00-02,04-09]): "try" is new (cache)
-rules: 2 rules, 2 warnings; a reload would change 9 of 19 nodes in contact. Nothing was applied.
+rules: 4 rules, 3 warnings; a reload would change 9 of 19 nodes in contact. Nothing was applied.
 `,
 	} {
 		set, err := config.ParseRules("rules", []byte(text))

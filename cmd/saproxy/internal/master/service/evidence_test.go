@@ -30,6 +30,7 @@ func TestFleetStatusNamesTheHostsThatDifferOrDeny(t *testing.T) {
 	var b strings.Builder
 	PrintStatus(&b, view.Terminal{Width: 200}, s, now, true)
 	for _, want := range []string{
+		"1 silent, 1 degraded",
 		"keys aa (99), bb (98)",
 		"DENIED 120 queries by rules, the last 5s ago, on 1 host: n007",
 		"1,980 held answers with the SA's, 6 differed unannounced, on 3 hosts: n[000-002]",

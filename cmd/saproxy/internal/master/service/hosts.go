@@ -50,7 +50,7 @@ func newHost(name string, ports []master.Node, rules string) host {
 		h.silent, h.elsewhere = h.silent && n.Silent, h.elsewhere && n.Elsewhere
 		if !n.Silent {
 			h.hits += n.Hits
-			h.degraded, h.otherRules = h.degraded || n.Degraded != "", h.otherRules || n.Rules != rules
+			h.degraded, h.otherRules = h.degraded || n.Degraded != "" || n.Denying, h.otherRules || n.Rules != rules
 		}
 		for i, trouble := range troublesOf(n, rules) {
 			having.Add(trouble, cmp.Or(n.Port, fmt.Sprint("LID ", n.LID))) // earlier releases do not name the port
