@@ -68,7 +68,7 @@ func TestPolicyCommands(t *testing.T) {
 		{"policy check --files keys", 2, []string{"keys: line 2: master.public_key: there is no public key at b.pub"}},
 		{"policy check --files keys --json", 2, []string{`"line": 2`, "b.pub"}},
 		{"keygen b", 0, nil},
-		{"policy check --files keys", 0, []string{"keys: ok"}},
+		{"policy check --files keys", 0, []string{"line 2: warning: master.public_key: b.pub was found from this directory", "keys: ok"}},
 		{"policy check --files group", 2, []string{"group: line 2: access.group: "}},
 		{"policy explain bad", 2, []string{"line 2"}},
 	})

@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -111,6 +112,12 @@ func LoadChecked(file string, checks map[string]func(*Config) error) (Config, er
 	if len(d.problems) > 0 {
 		return Config{}, &Error{File: file, Problems: byLine(d.problems)}
 	}
+	for _, key := range c.Master.PublicKeys {
+		if !filepath.IsAbs(key) {
+			d.warnf(path("").key("master").key("public_key"), "master.public_key: %s was found from this directory, and systemd starts the daemon in /: give its whole path", key)
+		}
+	}
+	c.slips = append(c.slips, d.warnings...)
 	return c, nil
 }
 

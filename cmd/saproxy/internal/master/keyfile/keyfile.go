@@ -12,7 +12,11 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"regexp"
 	"slices"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/saproxy/saproxy/mad"
 )
@@ -118,14 +122,9 @@ func read(path string) ([]*pem.Block, fs.FileMode, error) {
 	if err := errors.Join(err1, err2); err != nil {
 		return nil, 0, err
 	}
-	// Editors add a BOM, templates indent, and cat joins a file that lacks its last line end to the next.
-	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\ufeff"), nil), []byte(begin), []byte("\n"+begin))
-	var trimmed []byte
-	for line := range bytes.Lines(text) {
-		trimmed = append(append(trimmed, bytes.TrimSpace(line)...), '\n')
-	}
+	text = tidy(text)
 	var blocks []*pem.Block
-	for block, rest := pem.Decode(trimmed); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		blocks = append(blocks, block)
 	}
 	switch begun := max(bytes.Count(text, []byte(begin)), bytes.Count(text, []byte(end))); {
@@ -135,6 +134,20 @@ func read(path string) ([]*pem.Block, fs.FileMode, error) {
 		return nil, 0, fmt.Errorf("only %d of the %d keys in %s can be read: copy them again", len(blocks), begun, path)
 	}
 	return blocks, info.Mode().Perm(), nil
+}
+
+var (
+	comment  = regexp.MustCompile(`#[^\r\n]*`)
+	boundary = regexp.MustCompile(`-----(BEGIN|END) [A-Z0-9 ]+-----`)
+	margins  = regexp.MustCompile(`[\s\x{a0}\x{feff}]*[\r\n][\s\x{a0}\x{feff}]*`)
+)
+
+// tidy undoes what happens to a key on its way to a node. Editors change the encoding and the
+// line ends, templates indent or fold it, and cat joins a file without a last line end to the next.
+func tidy(text []byte) []byte {
+	text, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), text) // which replaces what it cannot decode
+	text = boundary.ReplaceAll(comment.ReplaceAll(text, nil), []byte("\n$0\n"))
+	return margins.ReplaceAll(text, []byte("\n"))
 }
 
 // Fingerprint returns a short name for a key, to compare by eye.

@@ -20,6 +20,9 @@ func TestKeys(t *testing.T) {
 	clean, _ := os.ReadFile(path + ".pub")
 	for _, text := range []string{
 		string(clean), "\ufeff" + strings.ReplaceAll(string(clean), "\n", "\r\n"),
+		strings.ReplaceAll(string(clean), "\n", "\r"), strings.ReplaceAll(string(clean), "\n", " "),
+		"\xff\xfe" + strings.Join(strings.Split(string(clean), ""), "\x00") + "\x00", // UTF-16, from PowerShell's >
+		"#" + strings.ReplaceAll(string(clean), "\n", "\n# ") + "\n" + string(clean),
 		"# the master\n  " + strings.TrimSpace(strings.ReplaceAll(string(clean), "\n", " \n  ")),
 	} {
 		os.WriteFile(path+".copy", []byte(text), 0o644)
@@ -51,7 +54,7 @@ func TestKeys(t *testing.T) {
 	os.WriteFile(path+".copy", clean[:len(clean)/2], 0o644)
 	fails("no whole key")(ReadPublic(path + ".copy"))
 	private, _ := os.ReadFile(path)
-	for want, text := range map[string][]byte{"only 1 of the 2": other[:len(other)/2], "1 of the 2": other[len(other)/2:], "private key": private} {
+	for want, text := range map[string][]byte{"only 1 of the 2": other[:len(other)/2], "1 of the 2": other[len(other)/2:], "private key": private, "of the 2": append([]byte("#"), other...)} {
 		os.WriteFile(path+".copy", slices.Concat(clean, text), 0o644)
 		fails(want)(ReadPublic(path + ".copy"))
 	}
