@@ -91,6 +91,21 @@ func TestAChangeThatATableExplainsIsNoContraryEvidence(t *testing.T) {
 	})
 }
 
+func TestAnInvalidationDoesNotHideTheNextChange(t *testing.T) {
+	run(t, withQoS, func(w *world) {
+		for node := range 48 {
+			w.SetLink(sim.Link{MTU: 3}, node)
+		}
+		for len(w.after(10*time.Millisecond).LIDs) == 0 {
+		}
+		w.after(100 * time.Millisecond)
+		w.SetQoS(true, lustreRule, sim.QoSRule{SL: 2})
+		if v := w.after(quietBound); !v.Everything {
+			w.Errorf("%+v", v)
+		}
+	})
+}
+
 func TestEveryPortIsAskedForWithinTheTTL(t *testing.T) {
 	run(t, setup{nodes: 1000}, func(w *world) {
 		sources, destinations := map[mad.GID]bool{}, map[mad.GID]bool{}

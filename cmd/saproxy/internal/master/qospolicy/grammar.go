@@ -1,5 +1,7 @@
 package qospolicy
 
+import "github.com/saproxy/saproxy/mad"
+
 // block is a part of the file between NAME and end-NAME.
 type block struct {
 	blocks   map[string]block
@@ -94,13 +96,14 @@ const (
 	ofNothing
 )
 
+const lastPort = 0xffff
+
 // The ServiceIDs that OpenSM gives the ULPs.
-const (
-	sdpBase  = 0x0001_0000
-	tcpBase  = 0x0106_0000 // of rdma_cm's TCP port space
-	rdsID    = tcpBase + 18634
-	iserID   = tcpBase + 3260
-	lastPort = 0xffff
+var (
+	sdpBase = uint64(0x0001_0000)
+	tcpBase = uint64(mad.TCPService(0))
+	rdsID   = tcpBase + 18634
+	iserID  = tcpBase + 3260
 )
 
 var ulps = map[string]ulp{

@@ -50,6 +50,7 @@ type State struct {
 	// Others are the ports of this host's OpenSMs, if none is the SM. Zero stands for any port.
 	Others []mad.GUID
 
+	QoS        bool // as the SA last said; while it is off, there is no Policy
 	Policy     Versions
 	PolicyPath string
 	// Unfollowed means that the SM can load the policy without a Load: by its console, or by
@@ -82,12 +83,21 @@ func New(cfg Config) *View { return &View{cfg: cfg} }
 // Keys returns the SA keys that are worth a try.
 func (v *View) Keys() []uint64 { return opensm.Keys(v.cfg.Host, v.cfg.OpenSMConfig) }
 
+// SetQoS notes whether the SA has QoS on.
+func (v *View) SetQoS(on bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.state.QoS = on
+}
+
 // State returns what is known now.
 func (v *View) State() State {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	s := v.state
-	s.Policy, s.Sweeping = s.Policy.effective(), v.sweeps.heavy
+	if s.Policy, s.Sweeping = s.Policy.effective(), v.sweeps.heavy; !s.QoS {
+		s.Policy = Versions{}
+	}
 	if v.process == nil {
 		return s
 	}
@@ -157,7 +167,7 @@ func (v *View) Observe(p Poll) (restarted bool, sweep Sweep, swept bool) {
 	restarted = p.SM != v.state.SM || int32(p.ActCount-v.sweeps.last.ActCount) < 0 ||
 		v.process != nil && !v.cfg.Host.Running(v.process.Process)
 	if restarted {
-		v.state = State{SM: p.SM, Restarts: v.state.Restarts + 1, Sweeps: v.state.Sweeps}
+		v.state = State{SM: p.SM, Restarts: v.state.Restarts + 1, Sweeps: v.state.Sweeps, QoS: v.state.QoS}
 		v.sweeps, v.process, v.loads, v.nextSearch, v.pause = newSweepFinder(p), nil, [roles]Load{}, p.Time, 0
 	} else if sweep, swept = v.sweeps.next(p); swept {
 		v.swept(sweep)

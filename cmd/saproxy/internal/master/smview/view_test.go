@@ -28,6 +28,7 @@ func newSite(first string) *site {
 	s.write(policyFile, first)
 	s.started, s.now = s.now.Add(time.Second), s.now.Add(time.Minute)
 	s.View = New(Config{Host: s})
+	s.SetQoS(true)
 	return s
 }
 

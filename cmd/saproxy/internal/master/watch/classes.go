@@ -107,9 +107,9 @@ type probe struct {
 func (c *classes) forget() { c.counter = nil }
 
 // offer brings the classes up to date with the files. Nodes lose those that have changed at once.
-func (c *classes) offer(sm smview.State, qos, drawsSLs bool) {
+func (c *classes) offer(sm smview.State, drawsSLs bool) {
 	switch {
-	case !qos:
+	case !sm.QoS:
 		c.withdraw("QoS is off")
 	case !sm.NoFiles.None():
 		c.withdraw(sm.NoFiles.Why)

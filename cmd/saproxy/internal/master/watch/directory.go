@@ -67,7 +67,13 @@ func (d *directory) port(guid mad.GUID) (history.Port, bool) {
 	return p.Port, ok
 }
 
-// at returns the port that has or last had a LID. The caller holds the lock.
+// portAt returns the port that has or last had a LID.
+func (d *directory) portAt(lid mad.LID) history.Port {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.at(lid)
+}
+
 func (d *directory) at(lid mad.LID) history.Port {
 	p := d.ports[d.owners[d.around(lid).First]].Port
 	p.LIDs = d.around(lid)

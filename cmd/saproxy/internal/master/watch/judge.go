@@ -9,6 +9,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/smview"
+	"github.com/saproxy/saproxy/mad"
 )
 
 const (
@@ -30,82 +31,103 @@ type doubt struct {
 	since, found time.Time // between which it happened
 }
 
-// question asks the witnesses, if the budget allows, and returns what they call for.
-func (v *surveyor) question(ctx context.Context, sm smview.State) (verdict, error) {
-	now := time.Now()
-	if now.Before(v.askBudget.urgent()) {
-		v.told = v.told && sm.Policy.Equal(v.witnesses.drawnFor)
-		return verdict{}, nil
-	}
-	s := &session{source: v.sa}
-	defer v.askBudget.spend(s)
-	if v.redraw || !sm.Policy.Equal(v.witnesses.drawnFor) {
-		v.witnesses.enlist(v.last.hosts(), v.sa.info.Load().GID.GUID(), sm.Policy)
-		v.redraw = false
-	}
-	asked, err := v.witnesses.ask(ctx, s, now)
-	if v.told = err == nil && v.witnesses.tell(); err != nil {
-		return verdict{}, err
-	}
-	var loaded verdict
-	for _, earlier := range sm.Policy.Earlier {
-		if v.witnesses.refute(earlier) {
-			v.view.Retire(earlier, sm.Policy.Current, time.Now())
-			loaded = verdict{history.Edit, "the SM loaded " + sm.PolicyPath}
-		}
-	}
-	changed := v.judge(asked, sm, now)
-	v.witnesses.dismiss()
-	return cmp.Or(loaded, changed), nil
+// finding is what the witnesses call for.
+type finding struct {
+	verdict
+	demand   demand
+	suspects []mad.LID // whose routes the next reading is to include
 }
 
-// judge compares the witnesses' answers with their last. In a sweep, paths vanish and change for
+// judge questions the witnesses, and decides what their changes and the edits of the SM's files mean.
+type judge struct {
+	parts
+	witnesses witnesses
+	budget    budget
+	redraw    bool // the ports have changed
+	told      bool // the witnesses can tell whether the pending policy is loaded
+	doubt     *doubt
+
+	contrary      string // the last evidence
+	distrustUntil time.Time
+}
+
+// forget is for a new SM.
+func (j *judge) forget() { j.witnesses, j.redraw, j.doubt = witnesses{}, true, nil }
+
+// question asks the witnesses, if the budget allows. The Reading is the last.
+func (j *judge) question(ctx context.Context, sm smview.State, r *Reading) (finding, error) {
+	now := time.Now()
+	if now.Before(j.budget.urgent()) {
+		j.told = j.told && sm.Policy.Equal(j.witnesses.drawnFor)
+		return finding{}, nil
+	}
+	s := &session{source: j.sa}
+	defer j.budget.spend(s)
+	if j.redraw || !sm.Policy.Equal(j.witnesses.drawnFor) {
+		j.witnesses.enlist(r.hosts(), j.sa.info.Load().GID.GUID(), sm.Policy)
+		j.redraw = false
+	}
+	asked, err := j.witnesses.ask(ctx, s, now)
+	if j.told = err == nil && j.witnesses.tell(); err != nil {
+		return finding{}, err
+	}
+	found := j.weigh(asked, sm, r, now)
+	j.witnesses.dismiss()
+	for _, earlier := range sm.Policy.Earlier {
+		if j.witnesses.refute(earlier) {
+			j.view.Retire(earlier, sm.Policy.Current, time.Now())
+			found.verdict = verdict{history.Edit, "the SM loaded " + sm.PolicyPath}
+		}
+	}
+	return found, nil
+}
+
+// weigh compares the witnesses' answers with their last. In a sweep, paths vanish and change for
 // a moment, and a port's own change shows in the tables. So any change but that of an SL or a
 // lifetime counts only if it outlasts the sweep and a fresh reading.
-func (v *surveyor) judge(asked []*witness, sm smview.State, now time.Time) verdict {
+func (j *judge) weigh(asked []*witness, sm smview.State, r *Reading, now time.Time) (found finding) {
+	const cause = "a sampled path changed"
 	var guilty *witness
 	recheck := false
 	for _, w := range asked {
 		switch {
-		case w.latest == w.path, w.path.DLID == 0, v.directory.invalidatedSince(w.confirmed, w.path.SLID, w.path.DLID):
+		case w.latest == w.path, w.path.DLID == 0, j.directory.invalidatedSince(w.confirmed, w.path.SLID, w.path.DLID):
 			w.accept(now)
 		case w.flipped():
 			guilty = w
-		case !v.last.whole():
-			recheck = true
-			v.demand = max(v.demand, atLeisure)
+		case !r.whole():
+			recheck, found.demand = true, atLeisure
 			w.accept(now)
-		case w.isSuspect() && v.last.began.Sub(w.suspected) >= hearing && !v.last.Overlapped && v.last.Sweeps == sm.Sweeps && !sm.Sweeping:
+		case w.isSuspect() && r.began.Sub(w.suspected) >= hearing && !r.Overlapped && r.Sweeps == sm.Sweeps && !sm.Sweeping:
 			guilty = cmp.Or(guilty, w)
 		default:
 			w.suspected = cmp.Or(w.suspected, now)
-			v.routes.prefer(w.path.SLID, w.path.DLID)
-			v.demand, v.pause = urgently, firstPause
+			found.demand, found.suspects = urgently, append(found.suspects, w.path.SLID, w.path.DLID)
 		}
 	}
 	if guilty == nil {
 		if recheck {
-			v.ledger.Record(history.Changed, "a sampled path changed", ledger.Change{Recheck: true})
+			j.ledger.Record(history.Changed, cause, ledger.Change{Recheck: true})
 		}
-		return verdict{}
+		return found
 	}
-	if v.last.whole() && !sm.Policy.Pending() && len(v.renamed) == 0 && v.doubt == nil {
-		v.doubt = &doubt{guilty.String(), guilty.confirmed, now}
+	if r.whole() && !sm.Policy.Pending() && len(r.Renamed) == 0 && j.doubt == nil {
+		j.doubt = &doubt{guilty.String(), guilty.confirmed, now}
 	}
 	for _, w := range asked {
 		w.accept(now)
 	}
-	return verdict{history.Changed, "a sampled path changed"}
+	return finding{verdict: verdict{history.Changed, cause}}
 }
 
 // loaded returns what the edits call for that sweeps may have loaded.
-func (v *surveyor) loaded(loads []smview.Load) verdict {
+func (j *judge) loaded(loads []smview.Load, sm smview.State, r *Reading) verdict {
 	i := slices.IndexFunc(loads, func(l smview.Load) bool {
 		switch l.Role {
 		case smview.Partitions:
-			return !v.last.noPKeys.None() // or the tables show each port that it moved
+			return !r.noPKeys.None() // or the tables show each port that it moved
 		case smview.QoSPolicy:
-			return v.qos && (l.Likely || !v.told)
+			return sm.QoS && (l.Likely || !j.told)
 		}
 		return true
 	})
@@ -115,21 +137,21 @@ func (v *surveyor) loaded(loads []smview.Load) verdict {
 	return verdict{history.Edit, "the SM swept after an edit of " + loads[i].Path}
 }
 
-// weighDoubt makes contrary evidence of a change that no sweep, table or edit explains.
-func (v *surveyor) weighDoubt(sm smview.State, now time.Time) {
-	switch d := v.doubt; {
+// weighDoubt makes contrary evidence of a change that no sweep, table or edit explains. It reports
+// whether that is still open.
+func (j *judge) weighDoubt(sm smview.State, now time.Time) (open bool) {
+	switch d := j.doubt; {
 	case d == nil:
 	case !sm.SweptUntil.Before(d.since) || sm.Policy.Pending():
-		v.doubt = nil
+		j.doubt = nil
 	case sm.Polled.Sub(d.found) >= hearing:
-		v.ledger.Note(history.Difference, d.what)
-		v.ledger.Update(func(s *ledger.State) { s.Contrary, s.ContraryUntil = s.Contrary+1, now.Add(distrust) })
-		v.doubt, v.contrary = nil, d.what
-	default:
-		v.pause = firstPause
+		j.ledger.Note(history.Difference, d.what)
+		j.ledger.Update(func(s *ledger.State) { s.Contrary++ })
+		j.doubt, j.contrary, j.distrustUntil = nil, d.what, now.Add(distrust)
 	}
-	v.ledger.SetLimit(topicWitnesses, limitIf(now.Before(v.ledger.State().ContraryUntil), ledger.Limit{
-		Why: "a path changed with no sweep, table or edit to explain it: " + v.contrary,
+	j.ledger.SetLimit(topicWitnesses, limitIf(now.Before(j.distrustUntil), ledger.Limit{
+		Why: "a path changed with no sweep, table or edit to explain it: " + j.contrary,
 		Fix: "check that the files which the master names are those that the SM reads; this ends an hour after the last such change",
 	}))
+	return j.doubt != nil
 }

@@ -35,13 +35,11 @@ var noReports = ledger.Limit{
 
 // notices subscribes at the SA, takes its Reports, and invalidates their ports.
 type notices struct {
-	port      port.Port
-	sa        *source
-	directory *directory
-	ledger    *ledger.Ledger
-	renew     trigger
-	arrivals  chan mad.GUID
-	agent     atomic.Pointer[port.Agent]
+	parts
+	port     port.Port
+	renew    trigger
+	arrivals chan mad.GUID
+	agent    atomic.Pointer[port.Agent]
 
 	mu         sync.Mutex
 	signs      signs     // since the poller last took them
@@ -53,8 +51,8 @@ type notices struct {
 // signs are what Reports tell of sweeps.
 type signs struct{ sweep, arrival bool }
 
-func newNotices(p port.Port, sa *source, d *directory, l *ledger.Ledger) *notices {
-	return &notices{port: p, sa: sa, directory: d, ledger: l, renew: newTrigger(), arrivals: make(chan mad.GUID, maxArrivals)}
+func newNotices(shared parts, p port.Port) *notices {
+	return &notices{parts: shared, port: p, renew: newTrigger(), arrivals: make(chan mad.GUID, maxArrivals)}
 }
 
 // subscribe does so on request and now and then. That is harmless, and mends a subscription that was lost.
@@ -66,7 +64,7 @@ func (n *notices) subscribe(ctx context.Context) {
 			err = n.inform(ctx, true)
 		}
 		if err != nil {
-			due = time.After(min(firstPause<<min(failures, 6), surveyPeriod))
+			due = time.After(retryPause(failures))
 			if failures++; ctx.Err() == nil && (failures >= maxFailures || !errors.Is(err, sa.ErrTimeout)) {
 				n.ledger.SetLimit(topicNotices, ledger.Limit{
 					Why: lateSeen + err.Error(), Fix: "let the SA take subscriptions, and stop any other program that takes Reports on this port",

@@ -26,13 +26,10 @@ var guardedLimit = ledger.Limit{Why: "the SA does not give its SMInfoRecord, so 
 
 // poller follows the SM, and sets the surveyor off.
 type poller struct {
-	cfg       Config
-	sa        *source
-	view      *smview.View
-	port      *portReader
-	directory *directory
-	notices   *notices
-	surveyor  *surveyor
+	parts
+	port     *portReader
+	notices  *notices
+	surveyor *surveyor
 
 	asker    smAsker
 	next     smview.Poll // what has happened since the SA last answered
@@ -50,12 +47,12 @@ func (p *poller) run(ctx context.Context) {
 		case ctx.Err() != nil:
 			return
 		case err != nil && !p.failed:
-			p.cfg.Ledger.Note(history.SM, "cannot watch the fabric: "+err.Error())
+			p.ledger.Note(history.SM, "cannot watch the fabric: "+err.Error())
 		case err == nil && p.failed:
-			p.cfg.Ledger.Note(history.SM, "the SA is heard")
+			p.ledger.Note(history.SM, "the SA is heard")
 		}
 		if p.failed = err != nil; p.failed {
-			p.cfg.Ledger.Update(func(s *ledger.State) { s.Problem = err.Error() })
+			p.ledger.Update(func(s *ledger.State) { s.Problem = err.Error() })
 		}
 		trigger(nil).await(ctx, tick)
 	}
@@ -71,7 +68,7 @@ func (p *poller) watchHost(ctx context.Context) {
 
 func (p *poller) look() {
 	for _, path := range p.view.Look(time.Now()) {
-		p.cfg.Ledger.Note(history.Edit, path+" was edited")
+		p.ledger.Note(history.Edit, path+" was edited")
 		p.surveyor.request(witnessesOnly)
 	}
 }
@@ -93,7 +90,7 @@ func (p *poller) poll(ctx context.Context, now time.Time) error {
 		return err
 	}
 	own, poll := p.sa.info.Load(), p.next
-	poll.Time, poll.SM, poll.Local, poll.ActCount, poll.Ports = now, sm.GUID, sm.GUID == own.GID.GUID(), sm.ActCount, p.cfg.Ledger.State().Ports
+	poll.Time, poll.SM, poll.Local, poll.ActCount, poll.Ports = now, sm.GUID, sm.GUID == own.GID.GUID(), sm.ActCount, p.ledger.State().Ports
 	p.next = smview.Poll{}
 
 	before := p.view.State()
@@ -120,8 +117,8 @@ func (p *poller) poll(ctx context.Context, now time.Time) error {
 		p.notices.renew.pull()
 		p.surveyor.request(witnessesOnly)
 	}
-	p.cfg.Ledger.SetLimit(topicSweeps, limitIf(guarded, guardedLimit))
-	p.cfg.Ledger.Update(func(s *ledger.State) {
+	p.ledger.SetLimit(topicSweeps, limitIf(guarded, guardedLimit))
+	p.ledger.Update(func(s *ledger.State) {
 		if s.SM, s.SMHost = sm.GUID, host.Name; p.port.problem() == nil { // it may have failed since this poll began
 			s.Problem, s.WatchedUntil = "", time.Now().Add(silenceGrace)
 		}
@@ -133,27 +130,20 @@ func (p *poller) newSM(former mad.GUID, port history.Port) {
 	p.notices.forget()
 	switch everything := (ledger.Change{Everything: true}); former {
 	case 0:
-		p.cfg.Ledger.Note(history.SM, fmt.Sprintf("the SM is at LID %d", port.LIDs.First), port)
+		p.ledger.Note(history.SM, fmt.Sprintf("the SM is at LID %d", port.LIDs.First), port)
 	case port.GUID:
-		p.cfg.Ledger.Record(history.SM, "the SM has restarted", everything, port)
+		p.ledger.Record(history.SM, "the SM has restarted", everything, port)
 	default:
-		p.cfg.Ledger.Record(history.SM, fmt.Sprintf("the SM at LID %d took over", port.LIDs.First), everything, port)
+		p.ledger.Record(history.SM, fmt.Sprintf("the SM at LID %d took over", port.LIDs.First), everything, port)
 	}
 }
 
 func (p *poller) swept(sweep smview.Sweep) {
-	p.cfg.Ledger.Update(func(s *ledger.State) { s.Sweeps++ })
+	p.ledger.Update(func(s *ledger.State) { s.Sweeps++ })
 	p.directory.repeatSince(sweep.Began)
-	if len(p.cfg.Ledger.Limits()) > 0 {
-		p.cfg.Ledger.Record(history.Sweep, "a heavy sweep ended, with partial coverage", ledger.Change{Recheck: true})
+	if len(p.ledger.Limits()) > 0 {
+		p.ledger.Record(history.Sweep, "a heavy sweep ended, with partial coverage", ledger.Change{Recheck: true})
 	} else {
-		p.cfg.Ledger.Note(history.Sweep, "a heavy sweep ended")
+		p.ledger.Note(history.Sweep, "a heavy sweep ended")
 	}
-}
-
-func limitIf(holds bool, l ledger.Limit) ledger.Limit {
-	if holds {
-		return l
-	}
-	return ledger.Limit{}
 }

@@ -37,6 +37,7 @@ type Reading struct {
 	UpstreamEngine bool // it is known to be one of upstream OpenSM's, with no SL per pair
 
 	began time.Time
+	sum   []byte // of the ports and the routes
 	// Why a part is missing. Without links, the ports were found by a scan.
 	noLinks, noRoutes, noPKeys, noAliases ledger.Limit
 }
@@ -134,8 +135,6 @@ func (r *Reading) compare(old *Reading) difference {
 	}
 	return d
 }
-
-func (d difference) none() bool { return len(d.left)+len(d.came)+len(d.changed) == 0 }
 
 // digest sums up all that is compared of the ports.
 func (r *Reading) digest() []byte {

@@ -20,6 +20,7 @@ const routeAllowance = 1 << 17
 // its MTU and rate. It asks for one block of LIDs at a time, of all switches.
 type routes struct {
 	trunks map[switchPort]trunk
+	former map[switchPort]trunk // each port's last, which may be down
 	blocks []routeBlock
 	// outdated is when most blocks were last seen to be so. They are then all read, by a budget of their own.
 	outdated time.Time
@@ -79,19 +80,28 @@ func (v *routes) compareTrunks(r *Reading) (changed bool) {
 	for _, info := range r.PortInfos {
 		at := switchPort{info.LID, info.Port}
 		if t, ok := trunks[at]; ok {
-			old, had := v.trunks[at]
-			trunks[at], changed = trunk{t.to, info.Link}, changed || had && (old.link != info.Link || old.to != t.to)
+			trunks[at] = trunk{t.to, info.Link}
+			// One that was down shows in the routes, unless some were not read meanwhile.
+			_, up := v.trunks[at]
+			old, known := v.former[at]
+			changed = changed || known && old != trunks[at] && (up || v.behind())
 		}
 	}
-	if v.trunks == nil || !maps.Equal(trunks, v.trunks) {
-		v.trunks, v.outdated = trunks, r.began
+	if v.former == nil || !maps.Equal(trunks, v.trunks) {
+		former := maps.Clone(trunks)
+		for at, t := range v.former {
+			if isSwitch(at.lid) {
+				former[at] = cmp.Or(former[at], t)
+			}
+		}
+		v.trunks, v.former, v.outdated = trunks, former, r.began
 	}
 	return changed
 }
 
 // read reads as many blocks as it may, fills in r.Routes, and returns the LIDs whose paths may
 // have changed with their routes. After an error it returns those found so far.
-func (v *routes) read(ctx context.Context, s *session, r *Reading) (moved []mad.LID, err error) {
+func (v *routes) read(ctx context.Context, s *session, r *Reading) ([]mad.LID, error) {
 	switches, top := 0, 0
 	for _, p := range r.Ports {
 		top = max(top, int(p.LID)+1<<p.Info.LMC-1)
@@ -124,12 +134,10 @@ func (v *routes) read(ctx context.Context, s *session, r *Reading) (moved []mad.
 		}
 		return v.blocks[i].replace(records, kinds, r.began), nil
 	})
-	// The routes to a port that is not there do not matter.
-	moved = slices.DeleteFunc(slices.Concat(found...), func(lid mad.LID) bool { return !r.owns(lid) })
 	for _, b := range v.blocks {
 		r.Routes = append(r.Routes, b.records)
 	}
-	return moved, err
+	return slices.Concat(found...), err
 }
 
 // owns reports whether some port has a LID, as its base LID or above.

@@ -48,4 +48,14 @@ func TestATrunkThatSlowsDownChangesEverything(t *testing.T) {
 	if !slices.Equal(got, []bool{false, false, false, true}) {
 		t.Errorf("when it is found, cut, back and slower: %v", got)
 	}
+	for _, unread := range []bool{false, true} {
+		cut := read(0)
+		cut.began = time.Now()
+		if v.compareTrunks(cut); unread {
+			v.blocks = []routeBlock{{}}
+		}
+		if got := v.compareTrunks(read(map[bool]uint8{false: 2, true: 1}[unread], link)); got != unread {
+			t.Errorf("back at another rate, with routes unread %v: %v", unread, got)
+		}
+	}
 }

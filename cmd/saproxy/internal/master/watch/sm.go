@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
-	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/smview"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
 )
@@ -22,41 +21,39 @@ const (
 // portReader follows the master's own port, and points all queries at the SM that it names,
 // also those that wait for a former one.
 type portReader struct {
-	cfg       Config
-	sa        *source
-	directory *directory
-	err       atomic.Pointer[error]
+	parts
+	port port.Port
+	err  atomic.Pointer[error]
 }
 
 // problem says why the port is of no use, as it was last read.
 func (r *portReader) problem() error { return *r.err.Load() }
 
 func (r *portReader) read() {
-	info, err := r.cfg.Port.Info()
+	info, err := r.port.Info()
 	switch {
 	case err != nil:
 	case info.State != port.Active || info.SMLID == 0:
-		err = fmt.Errorf("port %s is %v, and has no SM", r.cfg.Port.Name(), info.State)
+		err = fmt.Errorf("port %s is %v, and has no SM", r.port.Name(), info.State)
 	case !slices.Contains(info.PKeys, mad.DefaultPKey):
-		err = fmt.Errorf("port %s is not a full member of the default partition, so the SA hides ports from it", r.cfg.Port.Name())
+		err = fmt.Errorf("port %s is not a full member of the default partition, so the SA hides ports from it", r.port.Name())
 	}
 	if err != nil {
 		r.err.Store(&err)
-		r.cfg.Ledger.Update(func(s *ledger.State) { s.WatchedUntil, s.Problem = time.Time{}, err.Error() })
+		r.ledger.Update(func(s *ledger.State) { s.WatchedUntil, s.Problem = time.Time{}, err.Error() })
 		return
 	}
 	r.sa.info.Store(&info)
 	r.directory.lmc.Store(uint32(info.LMC))
 	r.sa.client.SetSA(info.SA())
 	r.err.Store(&err)
-	r.cfg.Ledger.Update(func(s *ledger.State) { s.SMLID = info.SMLID })
+	r.ledger.Update(func(s *ledger.State) { s.SMLID = info.SMLID })
 }
 
 // smAsker asks the SA about its SM, and finds out which key that takes. Its queries wait for
 // some seconds, so that an SA under a launch's load does not pass for a silent one.
 type smAsker struct {
-	sa      *source
-	view    *smview.View
+	parts
 	keys    []uint64 // as the view last gave them
 	last    mad.SMInfoRecord
 	ignored int // queries for the SM in a row, while others were answered

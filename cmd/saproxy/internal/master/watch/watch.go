@@ -45,6 +45,16 @@ const (
 	maxFailures = 3
 )
 
+// retryPause returns how long to wait after so many failures before the last.
+func retryPause(failures int) time.Duration { return min(firstPause<<min(failures, 6), surveyPeriod) }
+
+func limitIf(holds bool, l ledger.Limit) ledger.Limit {
+	if holds {
+		return l
+	}
+	return ledger.Limit{}
+}
+
 // Config configures a Watcher.
 type Config struct {
 	Port   port.Port
@@ -53,15 +63,22 @@ type Config struct {
 	Log    *slog.Logger
 }
 
-// Watcher watches one fabric. Its methods are safe for concurrent use.
-type Watcher struct {
+// parts is what the poller, the notices and the surveyor share. Each is safe for concurrent use.
+type parts struct {
 	sa        *source
 	view      *smview.View
 	directory *directory
-	notices   *notices
-	surveyor  *surveyor
-	cancel    context.CancelFunc
-	running   sync.WaitGroup
+	ledger    *ledger.Ledger
+	log       *slog.Logger
+}
+
+// Watcher watches one fabric. Its methods are safe for concurrent use.
+type Watcher struct {
+	parts
+	notices  *notices
+	surveyor *surveyor
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
 }
 
 // Start starts watching. The SA need not be there yet.
@@ -72,13 +89,10 @@ func Start(cfg Config) (*Watcher, error) {
 	}
 	cfg.Ledger.Unexamined(Topics())
 	ctx, cancel := context.WithCancel(context.Background())
-	w := &Watcher{sa: sa, view: smview.New(cfg.SM), directory: newDirectory(cfg.Ledger), cancel: cancel}
-	w.notices = newNotices(cfg.Port, sa, w.directory, cfg.Ledger)
-	w.surveyor = newSurveyor(cfg, sa, w.view, w.directory, w.notices)
-	p := &poller{
-		cfg: cfg, sa: sa, view: w.view, directory: w.directory, notices: w.notices, surveyor: w.surveyor,
-		port: &portReader{cfg: cfg, sa: sa, directory: w.directory}, asker: smAsker{sa: sa, view: w.view},
-	}
+	w := &Watcher{parts: parts{sa, smview.New(cfg.SM), newDirectory(cfg.Ledger), cfg.Ledger, cfg.Log}, cancel: cancel}
+	w.notices = newNotices(w.parts, cfg.Port)
+	w.surveyor = newSurveyor(w.parts, w.notices)
+	p := &poller{parts: w.parts, notices: w.notices, surveyor: w.surveyor, port: &portReader{parts: w.parts, port: cfg.Port}, asker: smAsker{parts: w.parts}}
 	p.port.read()
 	for _, run := range []func(context.Context){p.run, p.watchHost, w.surveyor.run, w.notices.subscribe, w.notices.resolveArrivals} {
 		w.running.Go(func() { run(ctx) })
@@ -90,17 +104,10 @@ func Start(cfg Config) (*Watcher, error) {
 func (w *Watcher) PortOf(guid mad.GUID) (history.Port, bool) { return w.directory.port(guid) }
 
 // PortAt returns all LIDs of the port that has this one, and what else is known of it.
-func (w *Watcher) PortAt(lid mad.LID) history.Port {
-	w.directory.mu.Lock()
-	defer w.directory.mu.Unlock()
-	return w.directory.at(lid)
-}
+func (w *Watcher) PortAt(lid mad.LID) history.Port { return w.directory.portAt(lid) }
 
 // Reading returns the tables as they were last compared, or nil unless all of them arrived whole.
 func (w *Watcher) Reading() *Reading { return w.surveyor.published.Load() }
-
-// Readings tells one receiver that there is a new Reading.
-func (w *Watcher) Readings() <-chan struct{} { return w.surveyor.news }
 
 // Reread asks for a new Reading, as soon as the SA's budget allows.
 func (w *Watcher) Reread() { w.surveyor.request(urgently) }
