@@ -144,15 +144,21 @@ func TestNodeFollowsOpenSMUnderAMaster(t *testing.T) {
 	})
 }
 
-// hurry makes the master look at everything now, as it does after a silence of the SA.
+// wake makes a master look at everything now, as it does after any gap. Freezing OpenSM
+// would not do, as it sweeps on SIGCONT.
+func wake(m *lab.Master) {
+	m.Freeze()
+	time.Sleep(1500 * time.Millisecond)
+	m.Thaw()
+}
+
+// hurry wakes the master once the SA shows a change.
 func (l *led) hurry(old []answer) {
 	if *slow {
 		return
 	}
 	l.Await("the SA to show the change", func() bool { return !slices.Equal(l.answers(l.direct), old) })
-	l.sm.Freeze()
-	time.Sleep(1500 * time.Millisecond)
-	l.sm.Thaw()
+	wake(l.master)
 }
 
 // Neither change causes a sweep, so the master meets it in its next round.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -27,6 +28,12 @@ type SMConfig struct {
 	CutTables bool
 	// OddPorts shows OpenSM an MTU of 1,024 bytes on 12x ports, and no 2X or HDR rates on 8x ports.
 	OddPorts bool
+	// Timeouts makes a lost SMP stall a sweep for 1.5 s.
+	Timeouts bool
+	// Renames lets Rename work.
+	Renames bool
+	// Container gives OpenSM an /etc/opensm of its own, where it finds its files by their usual names.
+	Container bool
 }
 
 // SM is a running OpenSM.
@@ -47,8 +54,16 @@ func (l *Lab) StartSM(cfg SMConfig) *SM {
 	l.WriteFile(filepath.Base(dir)+"/guid2lid", lids.String())
 
 	cmd := l.command(dir, Program(l.t, "opensm"), "--config", l.configure(filepath.Base(dir), cfg))
+	preload := "LD_PRELOAD="
+	if cfg.Container {
+		if out, err := l.command(dir, Program(l.t, "unshare"), "-Urm", "true").CombinedOutput(); err != nil {
+			l.t.Skipf("a container takes user namespaces: %v: %s", err, out)
+		}
+		cmd = l.command(dir, Program(l.t, "unshare"), "-Urm", "sh", "-c", `mount --bind . /etc/opensm && LD_PRELOAD="$SM_PRELOAD" exec "$0"`, cmd.Path)
+		preload = "SM_PRELOAD="
+	}
 	cmd.Env = append(append(cmd.Env, l.Env(cfg.Host)...), "OSM_TMP_DIR="+dir, "OSM_CACHE_DIR="+dir)
-	cmd.Env = append(cmd.Env, "LD_PRELOAD="+l.preload(cfg)) // the last value counts
+	cmd.Env = append(cmd.Env, "LD_PRELOAD=", preload+l.preload(cfg)) // the last value counts
 	sm := &SM{Process: l.start(cmd), dir: filepath.Base(dir)}
 	sm.EndWith = os.Kill // a clean exit takes it seconds
 	sm.Await("the subnet", func() bool { return sm.Sweeps() > 0 || strings.Contains(sm.Output(), "Entering STANDBY state") })
@@ -71,6 +86,9 @@ func (l *Lab) configure(dir string, cfg SMConfig) string {
 		"transaction_timeout 5000",
 		"long_transaction_timeout 5000",
 	}, cfg.Options...)
+	if cfg.Container {
+		lines = slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, l.Dir) })
+	}
 	return l.WriteFile(dir+"/opensm.conf", strings.Join(lines, "\n")+"\n")
 }
 
@@ -92,6 +110,9 @@ func (sm *SM) Sweep() {
 	sm.Signal(syscall.SIGHUP)
 	sm.Await("a heavy sweep", func() bool { return sm.Sweeps() > before })
 }
+
+// Rename gives a host the description that the SM will find when it next asks.
+func (sm *SM) Rename(h Host, name string) { sm.lab.WriteFile(sm.dir+"/"+h.String()+".name", name) }
 
 // Crash kills the SM and frees its place in ibsim, which also clears its port's IsSM bit.
 func (sm *SM) Crash() {

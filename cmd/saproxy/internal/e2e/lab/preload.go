@@ -22,6 +22,12 @@ func (l *Lab) preload(cfg SMConfig) string {
 	if cfg.OddPorts {
 		libraries = append(libraries, l.library("oddports"))
 	}
+	if cfg.Timeouts {
+		libraries = append(libraries, l.library("timeouts"))
+	}
+	if cfg.Renames {
+		libraries = append(libraries, l.library("renames"))
+	}
 	return strings.Join(append(libraries, l.shim), " ")
 }
 
