@@ -41,7 +41,8 @@ var settings = []setting{
 	{name: "tables and heartbeats", pauses: []time.Duration{10 * time.Minute}, engine: func(c *proxy.Config) {
 		c.Cache.TTL, c.Replica.Sweep = 1000*time.Hour, 1000*time.Hour
 	}},
-	{name: "under a master", master: true, pauses: []time.Duration{30 * time.Second}, engine: func(*proxy.Config) {}},
+	// The odd milliseconds keep a step from the very instant at which the master polls.
+	{name: "under a master", master: true, pauses: []time.Duration{20*time.Second + 7*time.Millisecond}, engine: func(*proxy.Config) {}},
 }
 
 // tally is what became of a history's queries.
@@ -140,7 +141,7 @@ func newWorld(t *testing.T, s setting, seed uint64, shadow bool) *world {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { w.engine.Close() })
-	time.Sleep(time.Minute)
+	time.Sleep(time.Minute + 7*time.Millisecond)
 	return w
 }
 
@@ -160,7 +161,8 @@ func (w *world) step() {
 		w.fabric.Sweep()
 	}
 	time.Sleep(time.Microsecond)
-	for range w.rand.IntN(30) {
+	// Never so few that the node is idle for long enough to check in, which it does at a random time.
+	for range 5 + w.rand.IntN(20) {
 		w.ask()
 		time.Sleep(time.Nanosecond) // for whatever the query has set off
 	}
