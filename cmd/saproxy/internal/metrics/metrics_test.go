@@ -48,6 +48,8 @@ func workingStatus(t *testing.T) func() control.Status {
 	return func() control.Status {
 		working := engine.Status()
 		working.Master = &proxy.MasterStatus{Vouched: true, Forged: 3}
+		working.Denied, working.Comparisons, working.Differences = 11, 12, 13
+		working.Shadow = &proxy.ShadowStatus{WouldHit: 21, WouldDiffer: 22, SavedSeconds: 0.5}
 		working.Rules = []proxy.RuleCount{{Rule: "rule 1", Count: 1}, {Rule: "rule 1", Count: 2}}
 		return control.Status{Version: "v1", ConfigDigest: "d", LogDropped: 7, Ports: []control.PortStatus{
 			{Status: working, WaysIn: []string{"agent"}},
@@ -94,6 +96,8 @@ func TestScrape(t *testing.T) {
 		`saproxy_rule_queries_total{port="sim",rule="rule 1"} 3`,
 		`saproxy_vouchers_total{port="sim",result="forged"} 3`,
 		`saproxy_hits_total{port="sim"} 2`,
+		`saproxy_denied_total{port="sim"} 11`, `saproxy_comparisons_total{port="sim"} 12`, `saproxy_differences_total{port="sim"} 13`,
+		`saproxy_shadow_would_hit_total{port="sim"} 21`, `saproxy_shadow_would_differ_total{port="sim"} 22`, `saproxy_shadow_saved_seconds{port="sim"} 0.5`,
 		`saproxy_cache_entries{port="sim"} 1`,
 		`saproxy_port_active{port="sim"} 1`,
 		`saproxy_port_active{port="odd\"\n` + "\uFFFD" + `:1"} 0`,

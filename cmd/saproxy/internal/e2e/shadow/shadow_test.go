@@ -11,6 +11,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/simmaster"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
@@ -82,6 +86,37 @@ func TestTheShadowCountsWhatARealEngineDoes(t *testing.T) {
 	}
 }
 
+func TestTheMasterLearnsTheNodesCounts(t *testing.T) {
+	for _, inShadow := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, setting{master: true, engine: func(*proxy.Config) {}}, 1, inShadow)
+			w.burst(60)
+			w.fabric.SetQoS(true, sim.QoSRule{SL: 7}) // with no edit and no sweep
+			w.burst(60)
+			if err := w.engine.Verify(t.Context(), proxy.Selection{}, false, func(proxy.Verified) {}); err != nil {
+				t.Fatal(err)
+			}
+			time.Sleep(2 * time.Minute)
+
+			s, fleet := w.engine.Status(), w.master.Status()
+			got := fleet.Nodes[0].Evidence
+			if got.Denied != s.Denied || fleet.Denied != s.Denied || got.Denying == inShadow || got.Comparisons != s.Comparisons || got.Differences != s.Differences || got.Differences == 0 {
+				t.Errorf("the master has %+v, and the node %d denied, %d comparisons and %d differences", got, s.Denied, s.Comparisons, s.Differences)
+			}
+			if inShadow {
+				want := *s.Shadow
+				want.Since, want.Compared, want.Latest = time.Time{}, 0, nil // which stay on the node
+				if diff := cmp.Diff(&want, got.Shadow, cmpopts.EquateApprox(0, 1e-6)); diff != "" || want.WouldDiffer == 0 || want.WouldDeny == 0 {
+					t.Errorf("the shadow counts %+v, and the master: %s", want, diff)
+				}
+			}
+			if time.Sleep(5 * time.Minute); w.master.Status().Nodes[0].Denying {
+				t.Error("the node counts as denying for good")
+			}
+		})
+	}
+}
+
 // saTime returns the seconds that so many queries and records take OpenSM with QoS on.
 func saTime(queries, records uint64) float64 {
 	cost := sim.DefaultConfig()
@@ -106,6 +141,7 @@ type world struct {
 	rand    *rand.Rand
 	fabric  *sim.Fabric
 	site    *simmaster.Site
+	master  *master.Master // if the setting has one
 	engine  *proxy.Engine
 	edits   int
 	got     tally
@@ -127,16 +163,15 @@ func newWorld(t *testing.T, s setting, seed uint64, shadow bool) *world {
 	cfg.Cache.Shadow = shadow
 	denied := mad.TCPService(deniedPort)
 	cfg.Policy, _ = policy.NewRules(policy.Rule{Action: policy.Deny, Match: policy.Match{ServiceIDs: []policy.Range[mad.ServiceID]{{First: denied, Last: denied}}}})
+	var err error
 	if s.master {
-		m, err := w.site.Start(w.fabric.SM())
-		if err != nil {
+		if w.master, err = w.site.Start(w.fabric.SM()); err != nil {
 			t.Fatal(err)
 		}
-		t.Cleanup(func() { m.Close() })
+		t.Cleanup(func() { w.master.Close() })
 		time.Sleep(time.Minute)
 		cfg.Master = &proxy.MasterConfig{PublicKey: w.site.PublicKey}
 	}
-	var err error
 	if w.engine, err = proxy.New(w.fabric.Port(0), cfg); err != nil {
 		t.Fatal(err)
 	}
@@ -162,11 +197,15 @@ func (w *world) step() {
 	}
 	time.Sleep(time.Microsecond)
 	// Never so few that the node is idle for long enough to check in, which it does at a random time.
-	for range 5 + w.rand.IntN(20) {
+	w.burst(5 + w.rand.IntN(20))
+	time.Sleep(w.setting.pauses[w.rand.IntN(len(w.setting.pauses))])
+}
+
+func (w *world) burst(queries int) {
+	for range queries {
 		w.ask()
 		time.Sleep(time.Nanosecond) // for whatever the query has set off
 	}
-	time.Sleep(w.setting.pauses[w.rand.IntN(len(w.setting.pauses))])
 }
 
 func (w *world) ask() {
