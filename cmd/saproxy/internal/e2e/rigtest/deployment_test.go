@@ -65,8 +65,8 @@ func TestDeployment(t *testing.T) {
 	sh(prolog)
 	expectLookup(false)
 
-	writeFile(t, config, settings+"[[rule]]\nname = \"pass-through\"\naction = \"forward\"\n")
-	sh("saproxy reload", "1 rule")
+	writeFile(t, config, settings+"[cache]\nshadow = true\n")
+	sh("saproxy reload && saproxy status", "would have hit")
 	sh(prolog)
 	expectLookup(true)
 	expectLookup(true)
