@@ -8,10 +8,14 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 )
 
 // The messages and documents with which a master shares tables. A node builds a table of paths
 // from a PortList, a Layout, and a record for each column of that layout.
+
+// SharedAge is the age up to which a master shares an answer of the SA's.
+const SharedAge = time.Hour
 
 // TableShape is a table that a node wants: all NodeRecords, or the paths from its own GID to
 // every other that a Get with these components would give.

@@ -121,7 +121,7 @@ func (l *masterLink) configure(cfg *MasterConfig) (err error) {
 
 func (l *masterLink) start(cfg *MasterConfig) error {
 	e := l.e
-	client, err := voucher.New(e.port, voucher.Config{Master: cfg.master(), SA: e.sa, Report: l.report, Rules: l.takeRules, Deliver: l.deliver})
+	client, err := voucher.New(e.port, voucher.Config{Master: cfg.master(), SA: e.sa, Report: l.report, Wanted: l.wanted, Rules: l.takeRules, Deliver: l.deliver})
 	if err != nil {
 		return err
 	}
@@ -140,7 +140,10 @@ func (l *masterLink) end() {
 	if client := l.client.Swap(nil); client != nil {
 		_ = client.Close() // it has stopped, whatever became of its agent
 		l.rules.Store(nil)
-		l.e.loop.Do(func() { l.e.fabric.SetMaster(nil) })
+		l.e.loop.Do(func() {
+			l.e.fabric.SetMaster(nil)
+			l.e.shared.Take(nil, nil)
+		})
 	}
 }
 
@@ -156,11 +159,19 @@ func (l *masterLink) deliver(word *voucher.Voucher) {
 	e.loop.Do(func() {
 		late := e.fabric.AwaitsVoucher(e.loop.Now())
 		e.fabric.TakeVoucher(word)
+		if client := l.client.Load(); client != nil {
+			e.shared.Take(client, word)
+		}
 		if late {
 			e.misses.answerWaiters() // those that could not wait any longer
 		}
 		e.reports.syncSoon() // the last subscriber may have gone
 	})
+}
+
+func (l *masterLink) wanted() (shapes []mad.TableShape) {
+	l.e.loop.Do(func() { shapes = l.e.shared.Wanted() })
+	return shapes
 }
 
 func (l *masterLink) takeRules(text string) {

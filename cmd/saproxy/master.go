@@ -19,7 +19,7 @@ func newMasterCommand() *cobra.Command {
 		Use:   "master --key FILE",
 		Short: "Watch the fabric once for all nodes",
 		Long: `Watch the fabric and OpenSM's files, and tell the nodes when their paths stop being
-true, which ServiceIDs are alike, and which rules apply. It never serves a path.
+true, which ServiceIDs are alike, and which rules apply.
 
 Run it on each SM's host. It runs in the foreground: SIGTERM ends it, and SIGHUP
 reloads its rules. Nodes use it once [master] public_key names its public key.`,
@@ -34,6 +34,7 @@ reloads its rules. Nodes use it once [master] public_key names its public key.`,
 	ports := flags.StringArray("port", nil, "serve `PORT`, once it exists (default: the one that an SM runs on, or else the first active one)")
 	flags.StringVar(&opts.OpenSMConfig, "opensm-config", "", "OpenSM's configuration `FILE`, which also gives the SA key (default: that of the running OpenSM)")
 	flags.StringVar(&opts.RoutingEngine, "routing-engine", "", "the `NAME` of the SM's routing engine, where its process is out of reach")
+	flags.BoolVar(&opts.ShareTables, "share-tables", false, "ask the SA for one pair of each kind, and let nodes build their tables from those answers")
 	flags.StringVar(&opts.Rules, "rules", "", "give all nodes the [[rule]] tables in `FILE`")
 	flags.StringVar(&opts.Control, "control", service.Socket, "listen for 'saproxy fleet' on `SOCKET`")
 	flags.StringVar(&opts.Metrics, "metrics", "", "serve Prometheus metrics on `ADDR`, such as 127.0.0.1:9743")

@@ -43,6 +43,13 @@ groups:
           summary: "A path changed, and the master on {{ $labels.instance }} does not know why"
           description: "The SM may read other files than the master. 'saproxy fleet log' there has the path."
 
+      - alert: SaproxyMasterEndedSharing
+        expr: saproxy_master_sharing_ended == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The audit on {{ $labels.instance }} found a mismatch, so tables are no longer shared"
+          description: "Nodes get their tables from the SA. 'saproxy fleet status' there has the two paths."
+
       - alert: SaproxyMasterNoClasses
         expr: saproxy_master_qos == 1 and saproxy_master_classes == 0 unless saproxy_master_standby == 1
         for: 30m

@@ -1,24 +1,19 @@
 package fetch
 
 import (
-	"time"
-
+	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 )
 
-const (
-	// sharedAge is the age up to which a master shares an answer of the SA's. A rule with a
-	// shorter TTL gets its tables from the SA.
-	sharedAge = time.Hour
-	maxTried  = 256
-)
+// maxTried bounds the tables for which it is remembered that the master was asked.
+const maxTried = 256
 
 // Shares reports whether the master may have a table, which then costs the SA nothing.
 func (f *Fetcher) Shares(id store.TableID) bool { return f.shared.Edition(id) != 0 }
 
-// editionFor returns what the master may answer a miss from, or 0.
+// editionFor returns what the master may answer a miss from, or 0 if a rule wants younger answers.
 func (f *Fetcher) editionFor(id store.TableID, q *store.Question) uint64 {
-	if q.TTL != 0 && q.TTL < sharedAge {
+	if q.TTL != 0 && q.TTL < mad.SharedAge {
 		return 0
 	}
 	return f.shared.Edition(id)

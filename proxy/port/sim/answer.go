@@ -44,7 +44,7 @@ func (s *subnet) answer(q query) mad.Message {
 		status = s.informRecords(q, &records)
 	case attr == mad.AttrGUIDInfoRecord:
 		status = s.guidInfoRecords(q, &records)
-	case topologyTables[attr] != nil && q.isRead() && (q.Mask()&^mad.RecordLID == 0 || attr == mad.AttrLFTRecord && q.Mask()&^mad.RecordLID == mad.RecordBlock):
+	case topologyTables[attr] != nil && q.isRead() && q.Mask()&^(mad.RecordLID|partOfLID[attr]) == 0:
 		status = topologyTables[attr](s, q, &records)
 	case attr.Size() == 0 && (attr < firstRecordAttr || attr > lastRecordAttr):
 		return nil

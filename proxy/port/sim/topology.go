@@ -17,6 +17,12 @@ var topologyTables = map[mad.Attr]func(*subnet, query, *table) mad.Status{
 	mad.AttrPKeyTableRecord: (*subnet).pkeyRecords,
 }
 
+// portNumber is the component of a PortInfoRecord that names one port of a switch.
+const portNumber mad.Mask = 1 << 1
+
+// partOfLID is the further component that some of those tables are searched by.
+var partOfLID = map[mad.Attr]mad.Mask{mad.AttrLFTRecord: mad.RecordBlock, mad.AttrPortInfoRecord: portNumber}
+
 // admits reports whether a query for one of the topologyTables covers a LID.
 func (q query) admits(lid mad.LID) bool {
 	return !q.Mask().Has(mad.RecordLID) || mad.LID(binary.BigEndian.Uint16(q.Data())) == lid
@@ -25,8 +31,9 @@ func (q query) admits(lid mad.LID) bool {
 func (q query) sees(n *node) bool { return n.isSwitch || q.requester.sees(n) }
 
 func (s *subnet) portInfoRecords(q query, records *table) mad.Status {
+	asked, _ := mad.ParsePortInfoRecord(q.Data())
 	add := func(j jack, link Link) {
-		if q.admits(j.lid) && q.sees(j.node) {
+		if q.admits(j.lid) && q.sees(j.node) && (!q.Mask().Has(portNumber) || j.port == int(asked.Port)) {
 			records.add(s.appendPortInfo(records.data, j, link))
 		}
 	}

@@ -1,5 +1,5 @@
 // Package master watches the fabric once for all nodes, and vouches to each for what has
-// not changed. It never serves a path.
+// not changed. It never works a path out.
 package master
 
 import (
@@ -16,6 +16,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/keyfile"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/opensm"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/share"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/smview"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/watch"
 	"github.com/saproxy/saproxy/mad"
@@ -30,6 +31,8 @@ type Config struct {
 	OpenSMConfig string
 	// RoutingEngine is the SM's, for where its process is out of reach.
 	RoutingEngine smview.Engine
+	// ShareTables gives nodes their tables of paths from a few answers of the SA's; see package share.
+	ShareTables bool
 	// Rules is the text of the first rules; see SetRules.
 	Rules   []byte
 	Version string
@@ -46,6 +49,7 @@ type Master struct {
 	ledger  *ledger.Ledger
 	fleet   *fleet
 	watcher *watch.Watcher
+	sharer  *share.Sharer // nil unless tables are shared
 	server  *server
 
 	hostRules atomic.Bool // some rule has match.host
@@ -68,7 +72,10 @@ func Start(p port.Port, cfg Config) (*Master, error) {
 	if err = m.SetRules(cfg.Rules); err != nil {
 		return nil, err
 	}
-	if m.server, err = startServer(p, cfg.Key, m.ledger, m.fleet); err != nil {
+	if cfg.ShareTables {
+		m.sharer = share.New(m.ledger, log)
+	}
+	if m.server, err = startServer(p, cfg.Key, m.ledger, m.fleet, m.sharer); err != nil {
 		return nil, err
 	}
 	sm := smview.Config{Host: cfg.Host, OpenSMConfig: cfg.OpenSMConfig, Engine: cfg.RoutingEngine}
@@ -77,11 +84,19 @@ func Start(p port.Port, cfg Config) (*Master, error) {
 		m.server.close()
 		return nil, err
 	}
+	if m.sharer != nil {
+		m.sharer.Start(m.watcher)
+	}
 	return m, nil
 }
 
 // Close stops the master, and leaves its port open.
-func (m *Master) Close() error { return errors.Join(m.server.close(), m.watcher.Close()) }
+func (m *Master) Close() error {
+	if m.sharer != nil {
+		m.sharer.Close()
+	}
+	return errors.Join(m.server.close(), m.watcher.Close())
+}
 
 // SetRules gives all nodes the text of [[rule]] tables, which the caller has checked.
 func (m *Master) SetRules(text []byte) error {
@@ -149,6 +164,8 @@ type Status struct {
 	NoClasses string `json:"no_classes,omitempty"`
 	Rules     string `json:"rules"` // their digest as nodes report it; empty if there are none
 
+	Sharing *share.Status `json:"sharing,omitempty"` // nil without --share-tables
+
 	Sweeps   uint64        `json:"sweeps"`
 	Notices  uint64        `json:"notices"`
 	Changes  ledger.Totals `json:"changes"`
@@ -167,6 +184,9 @@ func (m *Master) Status() Status {
 		Rules: shortDigest(state.Rules.Digest), SMHost: state.SMHost, Standby: state.Standby, EditPending: state.EditPending, Contrary: state.Contrary,
 		Sweeps: state.Sweeps, Notices: state.Notices, Changes: m.ledger.Totals(), Requests: m.server.requests(), Nodes: m.fleet.list(now),
 		Denied: m.fleet.deniedQueries(),
+	}
+	if m.sharer != nil {
+		s.Sharing = new(m.sharer.Status())
 	}
 	if m.hostRules.Load() {
 		explainHostRules(s.Nodes)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/ledger"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/share"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/ports"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy/port"
@@ -41,6 +42,7 @@ type server struct {
 	key     ed25519.PrivateKey
 	ledger  *ledger.Ledger
 	fleet   *fleet
+	sharer  *share.Sharer // may be nil
 	agent   port.Agent
 	workers sync.WaitGroup
 
@@ -61,8 +63,8 @@ type request struct {
 	from    port.Addr
 }
 
-func startServer(p port.Port, key ed25519.PrivateKey, l *ledger.Ledger, f *fleet) (*server, error) {
-	s := &server{key: key, ledger: l, fleet: f}
+func startServer(p port.Port, key ed25519.PrivateKey, l *ledger.Ledger, f *fleet, sharer *share.Sharer) (*server, error) {
+	s := &server{key: key, ledger: l, fleet: f, sharer: sharer}
 	s.voucherLane.waiting, s.documentLane.waiting = make(chan request, maxWaiting), make(chan request, maxWaiting)
 	class := port.Class{Number: mad.ClassMaster, Version: mad.MasterVersion, OUI: mad.MasterOUI}
 	agent, err := ports.RegisterClass(p, class, s.receive, mad.Get)
@@ -154,6 +156,9 @@ func (s *server) vouch(r request, c mad.CheckIn, sign func(mad.Voucher, ed25519.
 	if !ok {
 		return s.refuse(r.message, mad.StatusBusy)
 	}
+	if s.sharer != nil {
+		s.sharer.Fill(&v, r.from.LID, c)
+	}
 	s.vouchers.Add(1)
 	return sign(v, s.key)
 }
@@ -180,7 +185,10 @@ func (s *server) answerPiece(r request) (mad.Message, error) {
 		return nil, err
 	}
 	d, ok := s.ledger.Document(p.Digest)
-	if !ok || uint64(p.Offset) >= uint64(len(d.Body)) {
+	if !ok && s.sharer != nil {
+		d.Body = s.sharer.Document(p.Digest, r.from.LID)
+	}
+	if uint64(p.Offset) >= uint64(len(d.Body)) {
 		return s.refuse(r.message, mad.StatusInvalidField), nil
 	}
 	s.documents.Add(1)

@@ -31,9 +31,6 @@ type State struct {
 	// changes that lead to it are in the journal.
 	Reading mad.Digest
 
-	// Further has the bodies of other documents. Replace it as a whole, and never change it.
-	Further map[mad.Digest][]byte
-
 	Rules, Classes mad.Document
 	ClassCount     int    // of ServiceIDs
 	NoClasses      string // why there are none
@@ -138,6 +135,5 @@ func (l *Ledger) Document(digest mad.Digest) (mad.Document, bool) {
 	if i := slices.IndexFunc(held, func(d mad.Document) bool { return d.Digest == digest }); i >= 0 {
 		return held[i], true
 	}
-	body, ok := s.Further[digest]
-	return mad.Document{Digest: digest, Body: body}, ok
+	return mad.Document{}, false
 }

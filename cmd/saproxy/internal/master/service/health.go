@@ -36,6 +36,9 @@ func HealthOf(s master.Status, err error) Health {
 		if !s.FullCoverage {
 			h.Problems = append(h.Problems, "partial coverage ("+strings.Join(slices.Sorted(maps.Keys(s.Limits)), ", ")+")")
 		}
+		if s.Sharing != nil && s.Sharing.Ended {
+			h.Problems = append(h.Problems, "the audit has ended the sharing of tables")
+		}
 		troubled := slices.DeleteFunc(hosts, func(h host) bool { return len(h.troubles) == 0 })
 		if len(troubled) > 0 {
 			h.Problems = append(h.Problems, view.Plural(len(troubled), "host needs", "hosts need")+" attention: "+shortList(namesOf(troubled)))

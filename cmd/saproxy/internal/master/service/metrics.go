@@ -34,6 +34,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge(describe("ports", "Ports on the fabric."), s.Ports)
 	gauge(describe("qos", "Whether QoS is on."), truth[s.QoS])
 	gauge(describe("classes", "Classes of ServiceIDs; 0 while keys are exact."), s.Classes)
+	gauge(describe("sharing", "Whether it shares tables now."), truth[s.Sharing != nil && s.Sharing.Off == ""])
+	gauge(describe("sharing_ended", "Whether the audit has found a mismatch, and ended sharing."), truth[s.Sharing != nil && s.Sharing.Ended])
 	counter(describe("sweeps_total", "Heavy sweeps seen."), s.Sweeps)
 	counter(describe("contrary_total", "Changes of a path that no sweep, table or edit explained."), s.Contrary)
 	counter(describe("notices_total", "Notices received."), s.Notices)

@@ -70,6 +70,8 @@ type Reloaded struct {
 type Options struct {
 	Key, Port, OpenSMConfig, RoutingEngine, Rules, Control, Metrics string
 
+	ShareTables bool
+
 	Version string
 	Log     *slog.Logger
 	Reload  <-chan os.Signal
@@ -127,7 +129,7 @@ func Run(ctx context.Context, opts Options) error {
 }
 
 func (o Options) load() (master.Config, error) {
-	cfg := master.Config{Host: opensm.Local{}, OpenSMConfig: o.OpenSMConfig, Version: o.Version, Log: o.Log, History: history.New(o.Log)}
+	cfg := master.Config{Host: opensm.Local{}, OpenSMConfig: o.OpenSMConfig, ShareTables: o.ShareTables, Version: o.Version, Log: o.Log, History: history.New(o.Log)}
 	var err error
 	if cfg.Key, err = keyfile.ReadPrivate(o.Key); err != nil {
 		return cfg, err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -50,6 +51,7 @@ func PrintStatus(out io.Writer, t view.Terminal, status master.Status, now time.
 		s.row("standby", "nodes ask the master on %s", smHost(status))
 	} else {
 		s.coverage()
+		s.sharing()
 	}
 	s.row("rules", "%s", cmp.Or(s.Rules, "none"))
 	s.counts()
@@ -92,6 +94,22 @@ func (s *screen) coverage() {
 		s.row("classes", "%s of ServiceIDs", view.Count(s.Classes))
 	} else if s.NoClasses != "" {
 		s.row("classes", "none: %s", s.NoClasses)
+	}
+}
+
+func (s *screen) sharing() {
+	switch sharing := s.Sharing; {
+	case sharing == nil:
+	case sharing.Ended:
+		s.row("NOT SHARING", "until the master is restarted, as %s", sharing.Off)
+	case sharing.Off != "":
+		s.row("sharing", "off: %s", sharing.Off)
+	default:
+		s.row("sharing", "%s in %s, which cover %.1f%% of all pairs", view.Plural(sharing.Kinds, "kind", "kinds"),
+			view.Plural(sharing.Tables, "table", "tables"), math.Floor(1000*sharing.Covered)/10)
+		if sharing.Audited > 0 {
+			s.row("  audit", "%s compared with the SA's, last %s ago", view.Plural(sharing.Audited, "path", "paths"), view.Age(s.now.Sub(sharing.LastAudit)))
+		}
 	}
 }
 

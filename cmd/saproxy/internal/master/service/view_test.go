@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/share"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/view"
 	"github.com/saproxy/saproxy/mad"
 )
@@ -72,6 +73,16 @@ func TestAHostShowsItsWorstTroubleAndThePortsThatDiffer(t *testing.T) {
 	s.Nodes[9].Silent = true
 	contains(t, printed(s, false), "n0000  8 ", "\n  mlx5_[5-6]:1: grave (and 1 more)\n", "\n  LID 10: silent\n", "3 in contact (23 ports), 0 silent, 1 degraded")
 	contains(t, printed(s, true), "grave\n  mild\n")
+}
+
+func TestTheStatusOfSharing(t *testing.T) {
+	s := fleetOf(1)
+	s.Sharing = &share.Status{Kinds: 7, Tables: 2, Covered: 0.99999, Audited: 8000, LastAudit: time.Now()}
+	contains(t, printed(s, false), "7 kinds in 2 tables, which cover 99.9% of all pairs", "8,000 paths compared")
+	s.Sharing.Off = "an edit is pending"
+	contains(t, printed(s, false)+HealthOf(s, nil).String(), "off: an edit is pending", "ok: ")
+	s.Sharing.Ended = true
+	contains(t, printed(s, false)+HealthOf(s, nil).String(), "NOT SHARING", "DEGRADED: the audit")
 }
 
 func TestAStandbyIsHealthyUnlessNodesAskIt(t *testing.T) {

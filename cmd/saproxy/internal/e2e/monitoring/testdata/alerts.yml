@@ -204,6 +204,7 @@ tests:
       - {series: 'saproxy_master_changes_total{job="saproxy-master", instance="sm1", kind="everything"}', values: 0+1x40}
       - {series: 'saproxy_master_requests_total{job="saproxy-master", instance="sm1", outcome="limited"}', values: 0+600x40}
       - {series: 'saproxy_master_contrary_total{job="saproxy-master", instance="sm1"}', values: 0x30 1x9}
+      - {series: 'saproxy_master_sharing_ended{job="saproxy-master", instance="sm1"}', values: 0x30 1x9}
     promql_expr_test:
       - expr: *firing
         eval_time: 40m
@@ -211,6 +212,7 @@ tests:
           - {labels: '{alertname="SaproxyMasterKeepsFlushing"}', value: 1}
           - {labels: '{alertname="SaproxyMasterDropsRequests"}', value: 1}
           - {labels: '{alertname="SaproxyMasterContraryEvidence"}', value: 1}
+          - {labels: '{alertname="SaproxyMasterEndedSharing"}', value: 1}
 
   - name: nodes are in trouble
     interval: 1m
