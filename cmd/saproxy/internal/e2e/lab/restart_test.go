@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
+	"github.com/saproxy/saproxy/proxy"
 )
 
 // The node is idle throughout each story, and its very first answers afterwards must be the SA's.
@@ -44,6 +45,28 @@ func TestAnIdleNodeMissesNothingWhileItsMasterRestarts(t *testing.T) {
 				t.Errorf("before: %v\nOpenSM: %v\nproxy:  %v", old, want, got)
 			}
 		})
+	}
+}
+
+// The new master must come to the same reading of OpenSM as the old, and tell all it has seen since.
+func TestAMastersRestartCostsAnIdleNodeOnlyWhatChanged(t *testing.T) {
+	t.Parallel()
+	l := newLed(t, scenario{}, 8)
+	old := l.hold()
+	time.Sleep(time.Second) // the life of its voucher
+	l.master.Kill()
+	l.master.Restart()
+	l.Unlink(peer)
+	l.sm.Sweep()
+	l.master.Await("it to name the peer", func() bool { return l.master.Status().Changes.Ports > 0 })
+
+	before := l.Status().Invalidations["master"]
+	if got, want := ask(t, l.proxied, l.queries[0]), ask(t, l.direct, l.queries[0]); got != want || got == old[0] {
+		t.Errorf("the path to the peer is %v, and OpenSM's %v", got, want)
+	}
+	l.Await("the new master's voucher", func() bool { return l.Status().Invalidations["master"] > before })
+	if !slices.ContainsFunc(l.Entries(), func(e proxy.Entry) bool { return e.Path != nil && e.Path.DGID == spare.GID() && e.Age < e.TTL }) {
+		t.Errorf("the path to another port is gone too: %+v", l.Entries())
 	}
 }
 
