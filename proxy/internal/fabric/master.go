@@ -41,6 +41,9 @@ func (m *Monitor) TakeVoucher(v *voucher.Voucher) {
 		if m.trust.MasterAway() {
 			m.log.Info("the master vouches for this port")
 		}
+		if m.trust.NamesNewSM(v) {
+			m.Port.WhenRead(func() {}) // an idle node would go on reporting to the former SM's master
+		}
 		m.Budget.told = v.Ports
 		m.follow(m.trust.Vouch(v, m.loop.Reading(v.Asked), m.moment()))
 	case v == nil && m.trust.ReliesOnMaster():

@@ -101,6 +101,11 @@ func (t *Trust) MasterAway() bool { return t.master.state == away }
 // ToldQoS reports whether the master says what the QoS mode is.
 func (t *Trust) ToldQoS() bool { return t.Vouching() && t.master.last.QoSKnown }
 
+// NamesNewSM reports whether v names another SM than the last voucher did.
+func (t *Trust) NamesNewSM(v *voucher.Voucher) bool {
+	return t.master.last.SM != 0 && t.master.last.SM != v.SM
+}
+
 // LastVouched returns when the last voucher was asked for.
 func (t *Trust) LastVouched() Time { return t.master.asked }
 
