@@ -127,7 +127,7 @@ func (c *comparer) compareRoutes(ctx context.Context, s *session, old, r *Readin
 	moved, err := c.routes.read(ctx, s, r)
 	// A port that came, left or got another LID was invalidated for that.
 	if moved = slices.DeleteFunc(moved, func(lid mad.LID) bool { return !old.owns(lid) || !r.owns(lid) }); len(moved) > 0 {
-		c.directory.invalidate("its routes changed", moved...)
+		c.directory.invalidateAside("its routes changed", old.began, moved...)
 		c.routes.outdated = r.began
 	}
 	return err
@@ -151,6 +151,8 @@ func (c *comparer) apply(d difference, r *Reading) {
 		c.directory.invalidate(cause, lids...)
 		c.routes.prefer(lids...)
 	}
+	c.directory.invalidateAside("some tables lacked it", c.last.began, d.torn...)
+	c.routes.prefer(d.torn...)
 	sm := c.view.State()
 	for _, ports := range d.renamed {
 		if slices.ContainsFunc(sm.Policy.All(), func(p *qospolicy.Policy) bool { return p.Names(r.QoSPort(ports[0])) || p.Names(r.QoSPort(ports[1])) }) {

@@ -45,7 +45,8 @@ type directory struct {
 
 type knownPort struct {
 	history.Port
-	gone bool
+	gone  bool
+	moved time.Time // when it last left or came
 }
 
 func newDirectory(l *ledger.Ledger) *directory {
@@ -92,13 +93,15 @@ func (d *directory) learn(ports []Port) {
 		maps.DeleteFunc(d.ports, func(_ mad.GUID, p knownPort) bool { return p.gone })
 	}
 	for _, p := range ports {
-		d.note(d.describe(p.NodeRecord), d.ports[p.PortGUID].gone)
+		known := d.ports[p.PortGUID]
+		known.Port = d.describe(p.NodeRecord)
+		d.note(known)
 	}
 }
 
-func (d *directory) note(p history.Port, gone bool) {
+func (d *directory) note(p knownPort) {
 	if _, known := d.ports[p.GUID]; known || len(d.ports) < maxRemembered {
-		d.ports[p.GUID], d.owners[p.LIDs.First] = knownPort{p, gone}, p.GUID
+		d.ports[p.GUID], d.owners[p.LIDs.First] = p, p.GUID
 	}
 }
 
@@ -114,9 +117,14 @@ func (d *directory) moved(kind history.Kind, cause string, at time.Time, ports .
 			repeats = append(repeats, p)
 			continue
 		}
-		d.note(p, kind == history.Left)
+		d.note(knownPort{p, kind == history.Left, time.Now()})
 		news = append(news, p)
 	}
+	d.tell(kind, cause, news, repeats)
+}
+
+// tell invalidates ports, of which the history gets only the news. The caller holds the lock.
+func (d *directory) tell(kind history.Kind, cause string, news, repeats []history.Port) {
 	if len(news) > 0 {
 		d.ledger.Record(kind, cause, d.change(news), news...)
 	}
@@ -127,18 +135,28 @@ func (d *directory) moved(kind history.Kind, cause string, at time.Time, ports .
 
 // invalidate tells the nodes to forget the ports with these LIDs.
 func (d *directory) invalidate(cause string, lids ...mad.LID) {
+	d.invalidateAside(cause, time.Now(), lids...)
+}
+
+// invalidateAside is invalidate for what a reboot causes too. The history does not get the ports
+// that have left or come since some time, as it has those events.
+func (d *directory) invalidateAside(cause string, since time.Time, lids ...mad.LID) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	var ports []history.Port
+	var news, repeats []history.Port
 	seen := map[mad.LIDRange]bool{}
 	for _, lid := range lids {
-		if p := d.at(lid); !seen[p.LIDs] {
-			ports, seen[p.LIDs] = append(ports, p), true
+		p := d.at(lid)
+		switch {
+		case seen[p.LIDs]:
+		case d.ports[p.GUID].moved.After(since):
+			repeats = append(repeats, p)
+		default:
+			news = append(news, p)
 		}
+		seen[p.LIDs] = true
 	}
-	if len(ports) > 0 {
-		d.ledger.Record(history.Changed, cause, d.change(ports), ports...)
-	}
+	d.tell(history.Changed, cause, news, repeats)
 }
 
 // invalidateAll tells the nodes to forget everything.

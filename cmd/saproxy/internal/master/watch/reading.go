@@ -95,6 +95,7 @@ func (p *Port) settings() settings {
 type difference struct {
 	left, came []mad.NodeRecord
 	changed    map[string][]mad.LID // by cause
+	torn       []mad.LID            // in the table of nodes twice, and in that of PortInfos once
 	renamed    [][2]Port            // before and after
 }
 
@@ -113,6 +114,9 @@ func (r *Reading) compare(old *Reading) difference {
 		switch sameWay := r.noLinks.None() == old.noLinks.None(); {
 		case was.LID != p.LID:
 			cause = "its LID changed"
+		case sameWay && was.Info.LID != p.Info.LID: // it left or came between two tables of a reading
+			d.torn = append(d.torn, p.LID)
+			continue
 		case r.noPKeys.None() && old.noPKeys.None() && !slices.Equal(was.PKeys, p.PKeys):
 			cause = "its partitions changed"
 		case r.noAliases.None() && old.noAliases.None() && !slices.Equal(was.Aliases, p.Aliases):
