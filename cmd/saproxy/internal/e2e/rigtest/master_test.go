@@ -143,7 +143,7 @@ func TestMasterKeepsLimitedMembersCoherent(t *testing.T) {
 	edit := func(name, text string) { writeFile(t, filepath.Join(s.dir, name), text+"\n") }
 
 	edit("qos-policy.conf", ulpPolicy(6))
-	m.Await(t, "the edit", func() bool { return m.status(t).Classes == 0 })
+	m.Await(t, "the edit", func() bool { return m.status(t).EditPending != "" })
 	old := n.hold(t)
 	n.follow(t, "a reroute on the console", func() {
 		console := must(net.Dial("tcp", "127.0.0.1:10000"))(t)
@@ -153,7 +153,7 @@ func TestMasterKeepsLimitedMembersCoherent(t *testing.T) {
 		hurry()
 	})
 	s.heavySweep(t)
-	m.Await(t, "full coverage again", func() bool { return m.status(t).FullCoverage })
+	m.Await(t, "the edit to be in force", func() bool { return m.status(t).FullCoverage && m.status(t).EditPending == "" })
 
 	before := m.status(t).Changes
 	n.follow(t, "a port leaves", func() { peer.unplug(t) })

@@ -66,7 +66,7 @@ func TestTheProxyStartsFirst(t *testing.T) {
 		if n := len(d.status(t).Ports); n != numNodes {
 			t.Errorf("the daemon has %d ports", n)
 		}
-		contains(t, strings.Join(d.port(t, smNode).Degraded, "\n"), "opensm.service")
+		contains(t, strings.Join(d.port(t, smNode).Warnings, "\n"), "opensm.service")
 		startSM(t, smNode, smOptions{}).waitUp(t)
 		expectServed(t, smNode)
 		expectServed(t, local)
