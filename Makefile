@@ -14,6 +14,12 @@ lint:
 	$(GO) vet -tags rig,manpages,compat ./...
 	$(GO) tool staticcheck -tags rig,compat ./...
 
+# Holds the master to OpenSM in the lab. These tests mostly wait, so several run at once.
+.PHONY: test-watcher
+EVENTS ?= 20
+test-watcher:
+	$(GO) test -count 1 -timeout 0 -parallel 6 ./cmd/saproxy/internal/e2e/lab -run TestWatcher -events $(EVENTS) -seed $(or $(filter-out 0,$(SEED)),1)
+
 # Boots a real kernel under QEMU. testdata/rig/install gets what that needs.
 # A guest has one CPU, so two guests take half of the tests each.
 test-kernel:

@@ -151,18 +151,12 @@ func TestKeysStayExactWhileTheLoadedPolicyWasNeverSeen(t *testing.T) {
 }
 
 func TestClassesThatAProbeDisprovedStayWithdrawn(t *testing.T) {
-	// With many ranges, a routine sample seldom meets the faulty one.
-	var ids []string
-	rules := []sim.QoSRule{lustreRule}
-	for id := mad.ServiceID(10); id < 200; id += 2 {
-		ids, rules = append(ids, id.String()), append(rules, sim.QoSRule{FirstID: id, SL: 1})
-	}
-	run(t, setup{policy: policyFor(strings.Join(ids, ",") + ",0x10603dc"), rules: rules}, func(w *world) {
-		w.site.SetDumps(false)
-		w.SetQoS(true, append(rules, sim.QoSRule{FirstID: lustre + 1, SL: 1})...)
+	run(t, withQoS, func(w *world) {
+		// The file lacks this range, and most samples miss it.
+		w.SetQoS(true, lustreRule, sim.QoSRule{FirstID: mad.TCPService(30000), LastID: mad.TCPService(33000), SL: 2})
 		for w.after(quietBound).Classes != (mad.Digest{}) {
 		}
-		if s := w.master.Status(); s.Changes.Everything == 0 || !strings.Contains(s.NoClasses, "ServiceID 0x00000000010603dd") {
+		if s := w.master.Status(); s.Changes.Everything != 1 || !strings.Contains(s.NoClasses, "otherwise than ServiceID") {
 			w.Errorf("%+v", s)
 		}
 		for range 10 {
@@ -170,7 +164,7 @@ func TestClassesThatAProbeDisprovedStayWithdrawn(t *testing.T) {
 				w.Fatalf("they are back: %+v", v)
 			}
 		}
-		w.SetQoS(true, rules...)
+		w.SetQoS(true, lustreRule)
 		w.apart(w.after(quietBound), lustre)
 	})
 }

@@ -38,9 +38,7 @@ type State struct {
 	Notices        uint64
 
 	EditPending string // the path of a QoS policy that is not known to be loaded
-	// Contrary counts the changes of a path that nothing explained. The last ends full coverage until ContraryUntil.
-	Contrary      uint64
-	ContraryUntil time.Time
+	Contrary    uint64 // the changes of a path that nothing explained
 }
 
 // Watching reports whether the master may give vouchers.

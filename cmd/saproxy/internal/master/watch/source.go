@@ -134,11 +134,13 @@ func (s *session) node(ctx context.Context, path mad.PathRecord) mad.NodeRecord 
 func askEach[In, Out any](ctx context.Context, inputs []In, ask func(context.Context, In) (Out, error)) ([]Out, error) {
 	results := make([]Out, len(inputs))
 	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(parallelGets)
-	for i, in := range inputs {
+	var taken atomic.Int64
+	for range min(parallelGets, len(inputs)) {
 		g.Go(func() (err error) {
-			if err = ctx.Err(); err == nil {
-				results[i], err = ask(ctx, in)
+			for i := taken.Add(1) - 1; i < int64(len(inputs)) && err == nil; i = taken.Add(1) - 1 {
+				if err = ctx.Err(); err == nil {
+					results[i], err = ask(ctx, inputs[i])
+				}
 			}
 			return err
 		})
