@@ -148,6 +148,7 @@ type Status struct {
 	SMLID    mad.LID  `json:"sm_lid"`
 	SMHost   string   `json:"sm_host,omitempty"` // its node's description
 	Standby  bool     `json:"standby"`           // this host's SM is not the active one
+	BesideSM bool     `json:"beside_sm"`         // the active SM runs on the master's port, where nodes ask by default
 	Ports    int      `json:"ports"`
 
 	FullCoverage bool              `json:"full_coverage"`
@@ -183,7 +184,7 @@ func (m *Master) Status() Status {
 		Sees: []string{}, Limits: map[string]string{}, Fixes: map[string]string{}, QoS: state.QoS, Classes: state.ClassCount, NoClasses: state.NoClasses,
 		Rules: shortDigest(state.Rules.Digest), SMHost: state.SMHost, Standby: state.Standby, EditPending: state.EditPending, Contrary: state.Contrary,
 		Sweeps: state.Sweeps, Notices: state.Notices, Changes: m.ledger.Totals(), Requests: m.server.requests(), Nodes: m.fleet.list(now),
-		Denied: m.fleet.deniedQueries(),
+		Denied: m.fleet.deniedQueries(), BesideSM: state.SM == m.fleet.own,
 	}
 	if m.sharer != nil {
 		s.Sharing = new(m.sharer.Status())

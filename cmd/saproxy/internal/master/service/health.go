@@ -31,6 +31,8 @@ func HealthOf(s master.Status, err error) Health {
 		h.Problems = append(h.Problems, "not watching: "+s.Problem)
 	case h.Standby:
 		h.summary = "standby; nodes ask the master on " + smHost(s)
+	case passedOver(s):
+		h.Problems = append(h.Problems, unasked(s))
 	default:
 		h.summary = "full coverage, " + view.Plural(h.Hosts, "host", "hosts")
 		if !s.FullCoverage {

@@ -18,8 +18,19 @@ type host struct {
 	// A host is silent, or elsewhere, if all of its ports are.
 	silent, elsewhere    bool
 	degraded, otherRules bool
-	troubles             []string // the worst first
+	wrongKey             bool      // a port takes no key of this master's
+	troubles             []trouble // the worst first
 	evidence             []string
+}
+
+// trouble is what is wrong with a host. Its ports are named unless all have it.
+type trouble struct{ text, ports string }
+
+func (t trouble) String() string {
+	if t.ports == "" {
+		return t.text
+	}
+	return t.ports + ": " + t.text
 }
 
 // hostsOf returns a master's hosts by name.
@@ -34,12 +45,12 @@ func hostsOf(s master.Status) (hosts []host) {
 		ports[name] = append(ports[name], n)
 	}
 	for _, name := range names {
-		hosts = append(hosts, newHost(name, ports[name], s.Rules))
+		hosts = append(hosts, newHost(name, ports[name], s.Rules, s.Key))
 	}
 	return hosts
 }
 
-func newHost(name string, ports []master.Node, rules string) host {
+func newHost(name string, ports []master.Node, rules, key string) host {
 	h := host{name: name, ports: len(ports), silent: true, elsewhere: true, evidence: evidenceOfHost(ports)}
 	var having view.Groups[string] // the ports, by trouble
 	rank := map[string]int{}
@@ -50,19 +61,21 @@ func newHost(name string, ports []master.Node, rules string) host {
 		h.silent, h.elsewhere = h.silent && n.Silent, h.elsewhere && n.Elsewhere
 		if !n.Silent {
 			h.hits += n.Hits
+			h.wrongKey = h.wrongKey || len(n.Keys) > 0 && !slices.Contains(n.Keys, key)
 			h.degraded, h.otherRules = h.degraded || n.Degraded != "" || n.Denying, h.otherRules || n.Rules != rules
 		}
-		for i, trouble := range troublesOf(n, rules) {
-			having.Add(trouble, cmp.Or(n.Port, fmt.Sprint("LID ", n.LID))) // earlier releases do not name the port
-			rank[trouble] = max(rank[trouble], i)
+		for i, text := range troublesOf(n, rules) {
+			having.Add(text, cmp.Or(n.Port, fmt.Sprint("LID ", n.LID))) // earlier releases do not name the port
+			rank[text] = max(rank[text], i)
 		}
 	}
 	slices.SortStableFunc(having.Keys, func(a, b string) int { return rank[a] - rank[b] })
-	for _, trouble := range having.Keys {
-		if some := having.Of(trouble); len(some) < len(ports) {
-			trouble = view.Fold(some) + ": " + trouble
+	for _, text := range having.Keys {
+		t := trouble{text: text}
+		if some := having.Of(text); len(some) < len(ports) {
+			t.ports = view.Fold(some)
 		}
-		h.troubles = append(h.troubles, trouble)
+		h.troubles = append(h.troubles, t)
 	}
 	return h
 }
@@ -82,18 +95,6 @@ func troublesOf(n master.Node, rules string) []string {
 		troubles = append(troubles, "other rules: "+cmp.Or(n.Rules, "none"))
 	}
 	return troubles
-}
-
-// state is the host's worst trouble.
-func (h host) state() string {
-	switch more := len(h.troubles) - 1; {
-	case more < 0:
-		return "ok"
-	case more == 0:
-		return h.troubles[0]
-	default:
-		return fmt.Sprintf("%s (and %d more)", h.troubles[0], more)
-	}
 }
 
 // census counts a fleet's hosts, or its ports. All but Silent are of those in contact.
@@ -132,6 +133,11 @@ func countPorts(s master.Status) (c census) {
 // or had nodes before the SM moved.
 func passedOver(s master.Status) bool {
 	return countPorts(s).Asking == 0 && (s.Standby || slices.ContainsFunc(s.Nodes, func(n master.Node) bool { return n.Elsewhere }))
+}
+
+// unasked says why a master is passed over.
+func unasked(s master.Status) string {
+	return "no node has asked this master since the SM moved to " + smHost(s)
 }
 
 // smHost names the host of the active SM.

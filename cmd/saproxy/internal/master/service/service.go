@@ -43,6 +43,9 @@ type Flushed struct {
 }
 
 func (f Flushed) String() string {
+	if f.Nodes == 0 {
+		return "flushed: no node has asked this master lately, and each gets the flush when it does"
+	}
 	text := "flushed: it holds on " + view.Plural(f.Nodes, "port", "ports")
 	if f.Hosts > 0 { // a master of an earlier release does not count them
 		text += " of " + view.Plural(f.Hosts, "host", "hosts")
@@ -170,6 +173,9 @@ func (s *service) flush(_ context.Context, f master.Flush) (Flushed, error) {
 		return Flushed{}, fmt.Errorf("no node asks this master now, so none has the flush: run it on %s", smHost(status))
 	}
 	hosts := countHosts(hostsOf(status))
+	if hosts.Asking == 0 && !status.BesideSM { // as on the former SM's host, after its reboot
+		return Flushed{}, fmt.Errorf("no node asks this master now, so none has the flush: unless their master.address names it, run it on %s", smHost(status))
+	}
 	return Flushed{Nodes: countPorts(status).Asking, Hosts: hosts.Asking, Elsewhere: hosts.InContact - hosts.Asking}, nil
 }
 

@@ -46,17 +46,19 @@ func PrintStatus(out io.Writer, t view.Terminal, status master.Status, now time.
 	} else {
 		s.row("NOT WATCHING", "so nodes work alone: %s", s.Problem)
 	}
-	standby := standsBy(status)
-	if standby {
+	if standsBy(status) {
 		s.row("standby", "nodes ask the master on %s", smHost(status))
 	} else {
+		if passedOver(status) {
+			s.row("UNUSED", "%s", unasked(status))
+		}
 		s.coverage()
 		s.sharing()
 	}
 	s.row("rules", "%s", cmp.Or(s.Rules, "none"))
 	s.counts()
 	hosts := hostsOf(status)
-	if !standby || all {
+	if !passedOver(status) || all { // else their last reports are out of date
 		s.census(hosts)
 		s.evidence()
 		if all || len(hosts) <= listedHosts {
@@ -115,8 +117,11 @@ func (s *screen) sharing() {
 
 func (s *screen) counts() {
 	c, r := s.Changes, s.Requests
-	s.row("changes", "%s named, %s, everything %s: see 'saproxy fleet log'",
-		view.Plural(c.Ports, "port", "ports"), view.Plural(c.Recheck, "recheck", "rechecks"), view.Plural(c.Everything, "time", "times"))
+	dropped := fmt.Sprintf("a port's paths %s, everything %s", view.Plural(c.Ports, "time", "times"), view.Plural(c.Everything, "time", "times"))
+	if c.Recheck > 0 {
+		dropped += ", and had " + view.Plural(c.Recheck, "recheck", "rechecks")
+	}
+	s.row("changes", "nodes dropped %s: see 'saproxy fleet log'", dropped)
 	if c.Everything > 0 {
 		s.row("  last", "%s ago: %s", view.Age(s.now.Sub(c.LastEverything)), c.Reason)
 	}
@@ -136,9 +141,6 @@ func (s *screen) census(hosts []host) {
 	c := countHosts(hosts)
 	s.row("hosts", "%s in contact (%s), %s silent, %s degraded, %s with other rules; %s", view.Count(c.InContact),
 		view.Plural(countPorts(s.Status).InContact, "port", "ports"), view.Count(c.Silent), view.Count(c.Degraded), view.Count(c.OtherRules), view.Plural(hits, "hit", "hits"))
-	if passedOver(s.Status) {
-		s.row("NOT ASKED", "no node has asked since the SM moved to %s", smHost(s.Status))
-	}
 	if len(hosts) > listedHosts && c.InContact > 0 {
 		s.row("versions", "%s", commonest(versions))
 		s.row("policies", "%s", commonest(policies))
@@ -182,31 +184,45 @@ func (s *screen) hostTable(hosts []host, allTroubles bool) {
 	s.WriteString("\n" + lines[0])
 	for i, h := range hosts {
 		s.WriteString(lines[i+1])
-		troubles := h.troubles
-		if !allTroubles && len(troubles) > 0 {
-			troubles = []string{h.state()}
-		}
-		for _, trouble := range troubles {
+		for _, t := range h.troubles {
+			text := t.String()
+			if more := len(h.troubles) - 1; more > 0 && !allTroubles {
+				text += fmt.Sprintf(" (and %d more)", more)
+			}
 			if !h.silent {
-				fmt.Fprintln(s, "  "+s.Wrap(view.Text(trouble), 2))
+				fmt.Fprintln(s, "  "+s.Wrap(view.Text(text), 2))
+			}
+			if !allTroubles {
+				break
 			}
 		}
 	}
 }
 
-// troubles names the hosts that have the same trouble together, the commonest first.
+// troubles names the hosts together whose worst trouble is the same, on whichever ports. A wrong
+// key comes first, and then the commonest.
 func (s *screen) troubles(hosts []host) {
 	var having view.Groups[string]
+	ports, weight := map[string]string{}, map[string]int{}
 	for _, h := range hosts {
-		if len(h.troubles) > 0 {
-			having.Add(h.troubles[0], h.name)
+		if len(h.troubles) == 0 {
+			continue
+		}
+		worst := h.troubles[0]
+		if others, seen := ports[worst.text]; seen && others != worst.ports {
+			worst.ports = "on some ports"
+		}
+		having.Add(worst.text, h.name)
+		ports[worst.text] = worst.ports
+		if weight[worst.text]++; h.wrongKey {
+			weight[worst.text] += len(hosts)
 		}
 	}
 	troubles := having.Keys
-	slices.SortStableFunc(troubles, func(a, b string) int { return len(having.Of(b)) - len(having.Of(a)) })
+	slices.SortStableFunc(troubles, func(a, b string) int { return weight[b] - weight[a] })
 	fmt.Fprintln(s)
-	for _, trouble := range troubles[:min(len(troubles), listedTroubles)] {
-		s.row(view.Plural(len(having.Of(trouble)), "host", "hosts"), "%s: %s", shortList(having.Of(trouble)), trouble)
+	for _, text := range troubles[:min(len(troubles), listedTroubles)] {
+		s.row(view.Plural(len(having.Of(text)), "host", "hosts"), "%s: %v", shortList(having.Of(text)), trouble{text, ports[text]})
 	}
 	if more := len(troubles) - listedTroubles; more > 0 {
 		fmt.Fprintf(s, "And %s. ", view.Plural(more, "further trouble", "further troubles"))

@@ -85,6 +85,29 @@ func TestTheStatusOfSharing(t *testing.T) {
 	contains(t, printed(s, false)+HealthOf(s, nil).String(), "NOT SHARING", "DEGRADED: the audit")
 }
 
+func TestAWrongKeyIsNotHiddenByCommonerTroubles(t *testing.T) {
+	s := fleetOf(200)
+	s.Key = "ours"
+	for host := range 100 {
+		degrade(&s.Nodes[8*host+host%8], fmt.Sprint("mild ", host%(listedTroubles+2)))
+	}
+	s.Nodes[8*150].Keys, s.Nodes[0].Keys = []string{"theirs"}, []string{"theirs", "ours"}
+	degrade(&s.Nodes[8*150], "wrong key")
+	contains(t, printed(s, false), "\n\n1 host    n0150: mlx5_0:1: wrong key\n15 hosts ", "]: on some ports: mild 0\n", "And 3 further troubles")
+}
+
+func TestAMasterWhoseSMHasDiedNamesTheHostToUse(t *testing.T) {
+	s := fleetOf(2)
+	for i := range s.Nodes {
+		s.Nodes[i].Elsewhere, s.Nodes[i].Silent = true, true
+	}
+	for _, text := range []string{printed(s, false), HealthOf(s, nil).String()} {
+		if contains(t, text, "no node has asked this master since the SM moved to sm2"); strings.Contains(text, "n000") {
+			t.Errorf("it lists hosts that have left it:\n%s", text)
+		}
+	}
+}
+
 func TestAStandbyIsHealthyUnlessNodesAskIt(t *testing.T) {
 	s := fleetOf(2)
 	s.Standby, s.FullCoverage, s.Limits, s.Fixes = true, false, map[string]string{"files": "out of reach"}, map[string]string{"files": "move"}
