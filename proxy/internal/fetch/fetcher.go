@@ -72,6 +72,7 @@ func (f *Fetcher) Miss(q *store.Question) *loop.Gate {
 		}
 	}
 	if j := f.jobs[id]; j != nil && j.fetching() {
+		j.overtakeMaster(q, now)
 		return j.gateFor(now)
 	}
 	edition, spec := f.editionFor(id, q), Spec{id, q.Asked, q.Client}

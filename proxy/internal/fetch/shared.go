@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"github.com/saproxy/saproxy/mad"
+	"github.com/saproxy/saproxy/proxy/internal/loop"
 	"github.com/saproxy/saproxy/proxy/internal/store"
 )
 
@@ -52,6 +53,19 @@ func (j *job) preferShared(orElse func()) {
 			j.orElse()
 		}
 	})
+}
+
+// overtakeMaster counts a miss that no longer waits for the master, and turns to the SA once such
+// misses have cost it what its table would.
+func (j *job) overtakeMaster(q *store.Question, now loop.Time) {
+	f, id := j.f, j.spec.ID
+	if !j.request.Pending() || j.gateFor(now) != nil || f.fabric.Silent() {
+		return
+	}
+	if misses, wanted := f.Count(id, q, now); wanted {
+		j.request.Cancel()
+		j.measureThen(func() bool { return len(j.done) > 0 || f.worthIt(id, misses) })
+	}
 }
 
 // giveUp ends a fetch that was worth it only while it was free.

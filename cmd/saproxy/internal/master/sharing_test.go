@@ -14,6 +14,7 @@ import (
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
+	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 )
 
@@ -213,6 +214,59 @@ func TestANodeWithoutDocumentsGetsTheSAsTable(t *testing.T) {
 		s.SetFilter(func(p sim.Packet) sim.Fate { return sim.Fate{Drop: p.MAD.Attr() == mad.AttrPiece} })
 		if err := s.engine.Preload(s.Context(), []string{"rdma_cm"}, nil); err != nil || s.holdsShared() || s.engine.Status().Tables != 1 {
 			s.Errorf("%v, and the node holds %+v", err, s.engine.Entries())
+		}
+	})
+}
+
+func TestMissesEarnTheSAsTableWhileDocumentsAreLate(t *testing.T) {
+	runSharing(t, sim.Config{Nodes: 100}, nil, func(s *sharingSite) {
+		s.SetFilter(func(p sim.Packet) sim.Fate { return sim.Fate{Drop: p.MAD.Attr() == mad.AttrPiece} })
+		start := time.Now()
+		s.lookUpAll()
+		if status := s.engine.Status(); status.Tables != 1 || status.Misses > 20 || time.Since(start) > 300*time.Millisecond {
+			s.Errorf("after %v, %d tables and %d misses", time.Since(start), status.Tables, status.Misses)
+		}
+	})
+}
+
+// slowDocuments is a master's port that takes a second for each piece.
+type slowDocuments struct{ port.Port }
+
+type slowDocumentsAgent struct{ port.Agent }
+
+func (p slowDocuments) RegisterClass(c port.Class, h port.Handler, methods ...mad.Method) (port.Agent, error) {
+	agent, err := p.Port.(port.ClassPort).RegisterClass(c, h, methods...)
+	return slowDocumentsAgent{agent}, err
+}
+
+func (a slowDocumentsAgent) Send(m mad.Message, to port.Addr, timeout time.Duration) error {
+	if m.Attr() == mad.AttrPiece {
+		time.Sleep(time.Second)
+	}
+	return a.Agent.Send(m, to, timeout)
+}
+
+func TestDocumentsNeverStarveVouchers(t *testing.T) {
+	run(t, setup{nodes: 100}, func(w *world) {
+		w.master.Close()
+		cfg := w.site.Config(w.SM())
+		cfg.ShareTables = true
+		var err error
+		if w.master, err = master.Start(slowDocuments{w.Port(w.SM())}, cfg); err != nil {
+			w.Fatal(err)
+		}
+		time.Sleep(time.Minute)
+		v, _ := mad.ParseVoucher(w.client.exchange(mad.CheckIn{GUID: w.GID(0).GUID()}.Message()), w.client.key)
+		for node := 1; node < w.Nodes(); node++ {
+			other := newClient(w, w.Port(node), w.LID(w.SM()), nil)
+			for range 100 { // more in all than may wait
+				other.send(mad.Piece{Digest: v.PortList}.Message(mad.Get))
+			}
+		}
+		start := time.Now()
+		w.after(time.Millisecond)
+		if r := w.master.Status().Requests; time.Since(start) > 10*time.Millisecond || r.Documents == 0 || r.Overload == 0 {
+			w.Errorf("a voucher took %v; %+v", time.Since(start), r)
 		}
 	})
 }
