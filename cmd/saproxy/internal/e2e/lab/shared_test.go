@@ -11,8 +11,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/control"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/keyfile"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/service"
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/share"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/policy"
 	"github.com/saproxy/saproxy/proxy"
@@ -144,19 +148,28 @@ func (s *sharing) onceTrue(n *sharingNode, rows []proxy.Entry) error {
 	return nil
 }
 
+func (s *sharing) status() share.Status {
+	return *must(service.StatusCall.Do(s.t.Context(), control.Client{Path: s.master.Control}, control.None{}))(s.t).Sharing
+}
+
 // auditError is why the master's audit has ended sharing.
 type auditError string
 
 func (e auditError) Error() string { return string(e) }
 
-// awaitEdition waits until the master shares one after so many, or has given up.
+// awaitEdition waits until the master shares one after so many, or has given up. It sends the
+// SIGHUPs that the master asks for.
 func (s *sharing) awaitEdition(after uint64) (err error) {
+	var swept time.Time
 	s.master.Await("it to share", func() bool {
-		status := s.master.Status().Sharing
-		if status != nil && status.Ended {
+		status := s.status()
+		if status.Ended {
 			err = auditError(status.Off)
+		} else if strings.Contains(status.Off, "SIGHUP") && time.Since(swept) > 2*time.Second {
+			s.sm.Sweep()
+			swept = time.Now()
 		}
-		return err != nil || status != nil && status.Off == "" && status.Editions > after
+		return err != nil || status.Off == "" && status.Editions > after
 	})
 	return err
 }
@@ -219,7 +232,7 @@ func (s *sharing) changeUnderLoad(running []*sharingNode, hosts []lab.Host) {
 			}
 		})
 	}
-	editions := s.master.Status().Sharing.Editions
+	editions := s.status().Editions
 	s.t.Log(s.change(hosts))
 	err := s.awaitEdition(editions)
 	stop()
@@ -245,12 +258,40 @@ func TestSharedAnswersAreOpenSMs(t *testing.T) {
 				s.changeUnderLoad(running, hosts)
 				check(t, s.compareAll(running))
 			}
-			t.Logf("%d shared rows beside %d paths of the SA's; the master: %+v", s.shared, s.paths, *s.master.Status().Sharing)
+			t.Logf("%d shared rows beside %d paths of the SA's; the master: %+v", s.shared, s.paths, s.status())
 			if s.shared < s.paths/4 {
 				t.Error("too few paths were shared for the comparison to mean much")
 			}
 		})
 	}
+}
+
+// A host boots with its adapter's description, which is what the policy's groups then go by. It has
+// its own again before the master looks.
+func TestWatcherSharesNothingOfAHostThatReturnedUnderAnotherName(t *testing.T) {
+	w := newWatched(t)
+	w.startSM(lab.SMConfig{QoSPolicy: groupRule("port-name: host8/P1, host9/P1", "", "sl: 3") + ulps(0), Options: w.withConsole(), Renames: true})
+	w.start("--share-tables")
+	w.sm.Sweep()
+	shares := func(what string, covers func(float64) bool) {
+		w.awaitStatus(what, func(s master.Status) bool {
+			if s.Sharing.Ended {
+				t.Fatal(s.Sharing.Off)
+			}
+			return s.Sharing.Off == "" && covers(s.Sharing.Covered)
+		})
+		w.settle()
+	}
+	shares("all pairs", func(share float64) bool { return share == 1 })
+	w.master.Freeze()
+	w.sweepBy(func() { w.Unlink(9) })
+	w.sm.Rename(9, "booting")
+	w.sweepBy(func() { w.Relink(9) })
+	w.rename(9, "host9")
+	w.master.Thaw()
+	shares("all but that host's", func(share float64) bool { return share < 1 })
+	w.follow("the next sweep", followBound, w.sm.Sweep)
+	shares("all pairs again", func(share float64) bool { return share == 1 })
 }
 
 func TestNoTableIsSharedUnderLASH(t *testing.T) {

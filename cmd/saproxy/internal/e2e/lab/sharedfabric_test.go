@@ -46,7 +46,7 @@ var tenants = []mad.PKey{0x8010, 0x8020}
 
 // drawFabric starts a fabric. Successive seeds take the routing engines in turn.
 func drawFabric(t *testing.T, seed uint64) *drawnFabric {
-	r := rand.New(rand.NewPCG(seed, 0))
+	r := rand.New(rand.NewPCG(seed, 4))
 	f := &drawnFabric{t: t, random: r, engine: []string{"file", "minhop", "updn", "ftree"}[seed%4], cut: map[[2]int]bool{}}
 	f.tree = lab.Tree{HostsPerLeaf: 3 + r.IntN(3), Spines: 2 + r.IntN(3)}
 	f.tree.Hosts = f.tree.HostsPerLeaf * (4 + r.IntN(3))

@@ -36,6 +36,7 @@ type comparer struct {
 	routes  routes
 	engine  engineCheck
 	renamed map[mad.LID]rename
+	applied time.Time // when it last invalidated the ports that differed
 
 	last *Reading // empty until the first
 	err  error    // of the last try
@@ -153,6 +154,13 @@ func (c *comparer) apply(d difference, r *Reading) {
 	}
 	c.directory.invalidateAside("some tables lacked it", c.last.began, d.torn...)
 	c.routes.prefer(d.torn...)
+	// A host that came may have had another description, such as its adapter's, when the SM read the policy.
+	for _, p := range r.Ports {
+		if c.directory.movedSince(c.applied, p.PortGUID) && !c.applied.IsZero() {
+			d.renamed = append(d.renamed, [2]Port{p, p})
+		}
+	}
+	c.applied = time.Now()
 	sm := c.view.State()
 	for _, ports := range d.renamed {
 		if slices.ContainsFunc(sm.Policy.All(), func(p *qospolicy.Policy) bool { return p.Names(r.QoSPort(ports[0])) || p.Names(r.QoSPort(ports[1])) }) {

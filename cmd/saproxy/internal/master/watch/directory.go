@@ -68,6 +68,13 @@ func (d *directory) port(guid mad.GUID) (history.Port, bool) {
 	return p.Port, ok
 }
 
+// movedSince reports whether a port has left or come after t.
+func (d *directory) movedSince(t time.Time, guid mad.GUID) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.ports[guid].moved.After(t)
+}
+
 // portAt returns the port that has or last had a LID.
 func (d *directory) portAt(lid mad.LID) history.Port {
 	d.mu.Lock()
