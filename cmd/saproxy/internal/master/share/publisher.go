@@ -51,7 +51,7 @@ func (p *publisher) due() *watch.Reading {
 		p.withdraw(why)
 		return nil
 	}
-	if e != nil && (!p.ledger.Reaches(e.reading.Position) || time.Since(e.made) >= mad.SharedAge) {
+	if e == nil && p.failures == 0 || e != nil && (!p.ledger.Reaches(e.reading.Position) || time.Since(e.made) >= mad.SharedAge) {
 		p.withdraw(unread)
 		e = nil
 	}

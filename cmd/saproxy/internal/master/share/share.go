@@ -29,7 +29,7 @@ import (
 
 const (
 	// The steady audit rests for so many times what it cost the SA.
-	auditRest   = 2000
+	auditRest   = 5000
 	auditPeriod = 30 * time.Second // at least
 
 	// The tables that nodes wish for may take wishBurst of the SA's time, and then one part in wishShare.
@@ -141,7 +141,7 @@ func obstacle(l *ledger.Ledger, r *watch.Reading) string {
 	case r == nil || !r.UpstreamEngine || r.QoS != state.QoS:
 		return unread
 	case r.Pending || state.EditPending != "":
-		return "an edit of the SM's files is pending"
+		return "an edit of the SM's files is pending: send it a SIGHUP"
 	case r.QoS && (r.Policy == nil || state.ClassCount == 0):
 		return "the classes of the QoS policy are not known"
 	case r.QoS && r.Sweeps == 0 && r.Policy.UsesNames():
