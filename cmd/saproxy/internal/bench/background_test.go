@@ -94,7 +94,7 @@ func TestScaleBackground(t *testing.T) {
 func background(t *testing.T, cfg siteConfig, events ...event) {
 	cfg.nodes, cfg.asking = bigFabric, min(cfg.asking, bigFabric)
 	c := startSite(t, cfg)
-	asking, weight := cfg.asking, c.weight
+	asking, weight, packets := cfg.asking, c.weight, c.countTraffic()
 	// Jobs start at different times, and so do the proxies' periods.
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -115,10 +115,11 @@ func background(t *testing.T, cfg siteConfig, events ...event) {
 	out := tabwriter.NewWriter(t.Output(), 0, 0, 2, ' ', tabwriter.AlignRight)
 	defer out.Flush()
 	fmt.Fprintf(t.Output(), "Simulated: %d nodes, %d of them with an engine; counts are for the whole fabric.\n", bigFabric, asking)
-	fmt.Fprintln(out, "\twindow\tnodes' queries\tReports\tdropped\tSA busy\tmean load\tpeak 1 s\tpeak 10 s\tlookups\tstale\tlast stale\tfailed\t")
+	fmt.Fprintln(out, "\twindow\tnodes' queries\tReports\tdropped\tSA busy\tmean load\tpeak 1 s\tpeak 10 s\tlookups\tstale\tlast stale\tfailed\tpackets: the SA's\tdocuments\tvouchers\t")
 	for _, e := range events {
 		c.Fabric.ResetStats()
 		c.queries.Store(0)
+		packets.take(0)
 		done, wrong, failed := tally.Done(), tally.Wrong.Load(), tally.Failed.Load()
 		wg.Go(func() { e.happen(c) })
 		busy := []time.Duration{0} // so far, second by second
@@ -136,10 +137,10 @@ func background(t *testing.T, cfg siteConfig, events ...event) {
 			reports *= weight
 		}
 		mean := s.Busy.Seconds() / e.window.Seconds()
-		fmt.Fprintf(out, "%s\t%.0f min\t%.0f\t%.0f\t%.0f\t%.1f s\t%.2f%%\t%.0f%%\t%.0f%%\t%.0f\t%.0f\t%d s\t%.0f\t\n",
+		fmt.Fprintf(out, "%s\t%.0f min\t%.0f\t%.0f\t%.0f\t%.1f s\t%.2f%%\t%.0f%%\t%.0f%%\t%.0f\t%.0f\t%d s\t%.0f\t%s\t\n",
 			e.name, e.window.Minutes(), float64(c.queries.Load())*weight, reports,
 			float64(s.Dropped)*weight, s.Busy.Seconds(), 100*mean, 100*peak(busy, 1), 100*peak(busy, 10),
-			float64(tally.Done()-done)*weight, float64(stale-wrong)*weight, lastStale, float64(tally.Failed.Load()-failed)*weight)
+			float64(tally.Done()-done)*weight, float64(stale-wrong)*weight, lastStale, float64(tally.Failed.Load()-failed)*weight, packets.take(weight))
 		if failed := tally.Failed.Load() - failed; e.budget > 0 && (mean >= e.budget || failed > 0) {
 			t.Errorf("%s: load %.4f and %d failed lookups, want under %v and none", e.name, mean, failed, e.budget)
 		}

@@ -32,16 +32,19 @@ func TestScaleMasterEvents(t *testing.T) {
 	})
 }
 
+var (
+	boot       = event{name: "after the start", window: time.Hour, happen: func(*site) {}}
+	policyEdit = event{name: "the QoS policy is edited", window: 30 * time.Minute, happen: func(s *site) {
+		text, rules := tenClasses(1)
+		s.files.EditPolicy(text, rules...)
+		s.Fabric.Sweep()
+	}}
+)
+
 // TestScaleMasterEdit has all proxies fetch their tables anew, after an edit of the QoS policy.
 func TestScaleMasterEdit(t *testing.T) {
 	needScale(t)
 	inBubble(t, "always", func(t *testing.T) {
-		edit := event{name: "the QoS policy is edited", window: 30 * time.Minute, happen: func(s *site) {
-			text, rules := tenClasses(1)
-			s.files.EditPolicy(text, rules...)
-			s.Fabric.Sweep()
-		}}
-		boot := event{name: "after the start", window: time.Hour, happen: func(*site) {}}
-		background(t, siteConfig{asking: cmp.Or(*sample, 1000), engine: configure(replicaAlways), qos: true, master: true}, boot, edit.within(0.5))
+		background(t, siteConfig{asking: cmp.Or(*sample, 1000), engine: configure(replicaAlways), qos: true, master: true}, boot, policyEdit.within(0.5))
 	})
 }

@@ -55,14 +55,14 @@ func (c *crowd) receive(p port.Packet) {
 	c.since.Store(&v.Now)
 }
 
-// ask has every node renew in turn for a while. It returns the cores that this process took,
+// ask has every node renew in turn, once in a period, for a while. It returns the cores that this process took,
 // and the most memory that it held.
-func (c *crowd) ask(d time.Duration) (cores, megabytes float64) {
+func (c *crowd) ask(period, d time.Duration) (cores, megabytes float64) {
 	c.asked.Store(0)
 	c.answered.Store(0)
 	start, before := time.Now(), cpuTime()
 	for ; time.Since(start) < d; time.Sleep(2 * time.Millisecond) {
-		for due := int64(len(c.agents)) * int64(time.Since(start)) / int64(renewal); c.asked.Load() < due; {
+		for due := int64(len(c.agents)) * int64(time.Since(start)) / int64(period); c.asked.Load() < due; {
 			node := int(c.asked.Add(1)) % len(c.agents)
 			req := mad.VoucherRequest{Since: *c.since.Load(), Name: "node" + strconv.Itoa(node), GUID: mad.GUID(1 + node)}.Message()
 			c.tid++
@@ -92,8 +92,17 @@ func heldBytes() float64 {
 // BenchmarkMasterLoad measures a master with 5,000 busy nodes, in real time. The fabric and
 // the nodes share its process, so they are measured alone first: their requests then come
 // back as from a port where nobody listens.
-func BenchmarkMasterLoad(b *testing.B) {
-	cfg := sampled(bigFabric, bigFabric)
+func BenchmarkMasterLoad(b *testing.B) { masterLoad(b, bigFabric, renewal, false) }
+
+// BenchmarkSharingMaster does that with shared tables on 48,000 nodes, which are idle or of which
+// as many are busy as there.
+func BenchmarkSharingMaster(b *testing.B) {
+	b.Run("idle", func(b *testing.B) { masterLoad(b, hugeFabric, time.Minute, true) })
+	b.Run("a tenth busy", func(b *testing.B) { masterLoad(b, hugeFabric, renewal*hugeFabric/bigFabric, true) })
+}
+
+func masterLoad(b *testing.B, nodes int, period time.Duration, share bool) {
+	cfg := sampled(nodes, nodes)
 	cfg.Switches = true
 	f := sim.New(cfg)
 	defer f.Close()
@@ -101,11 +110,11 @@ func BenchmarkMasterLoad(b *testing.B) {
 	c := newCrowd(b, f, files.PublicKey)
 	for b.Loop() {
 		debug.FreeOSMemory()
-		bareCores, bareMB := c.ask(30 * time.Second)
+		bareCores, bareMB := c.ask(period, 30*time.Second)
 		bareHeap := harness.LiveHeap()
 
-		m := startMaster(b, f, files)
-		cores, mb := c.ask(time.Minute) // longer than the period of its surveys
+		m := startMaster(b, f, files, share, f.Port(f.SM()))
+		cores, mb := c.ask(period, time.Minute) // longer than the period of its surveys
 		heap := harness.LiveHeap()
 		m.Close()
 		if c.answered.Load() != c.asked.Load() || c.forged.Load() > 0 {

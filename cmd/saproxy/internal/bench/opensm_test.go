@@ -84,13 +84,18 @@ func startLaunchOnOpenSM(b *testing.B, masterArgs ...string) launchOnOpenSM {
 	policy, _ := tenClasses(0)
 	l.sm = l.StartSM(lab.SMConfig{Host: smHost, QoSPolicy: policy})
 	l.master = l.StartMaster(masterHost, l.sm, masterArgs...)
-	l.master.Await("full coverage, and classes", func() bool { s := l.master.Status(); return s.FullCoverage && s.Classes > 0 })
+	l.master.Await("full coverage, and classes", func() bool {
+		s := l.master.Status()
+		return s.FullCoverage && s.Classes > 0 && (s.Sharing == nil || s.Sharing.Off == "")
+	})
 	return l
 }
 
 // launch makes a node's lookups through a new daemon and then directly, and compares the
-// answers. It returns all of OpenSM's CPU meanwhile, which includes the master's queries.
-func (l launchOnOpenSM) launch(b *testing.B, node lab.Host) (direct, proxied time.Duration) {
+// answers. It returns all of OpenSM's CPU meanwhile, which includes the master's queries, and
+// the records that the daemon got, with those that the master got for sharing.
+func (l launchOnOpenSM) launch(b *testing.B, node lab.Host) (direct, proxied time.Duration, records uint64) {
+	before := l.sharingRecords()
 	d, p, info := l.StartDaemon(node, l.master.NodeConfig()), l.Port(node), l.Info(node)
 	defer d.Stop()
 	defer p.Close()
@@ -100,6 +105,7 @@ func (l launchOnOpenSM) launch(b *testing.B, node lab.Host) (direct, proxied tim
 	got := askAll(b, p, info.LID, requests)
 	between := processCPU(b, l.sm.Process)
 	expectVouchers(b, d)
+	records = status(b, d).Ports[0].SA.Records + l.sharingRecords() - before
 	want := askAll(b, p, info.SMLID, requests)
 	direct, proxied = processCPU(b, l.sm.Process)-between, between-start
 
@@ -108,23 +114,39 @@ func (l launchOnOpenSM) launch(b *testing.B, node lab.Host) (direct, proxied tim
 			b.Fatalf("%v got %s; want %s", node, bench.Describe(got[i]), bench.Describe(want[i]))
 		}
 	}
-	b.Logf("%v: %d lookups cost OpenSM %v directly, and %v through a cold saproxy", node, len(requests), direct, proxied)
-	return direct, proxied
+	b.Logf("%v: %d lookups cost OpenSM %v directly, and %v and %d records through a cold saproxy", node, len(requests), direct, proxied, records)
+	return direct, proxied, records
+}
+
+func (l launchOnOpenSM) sharingRecords() uint64 {
+	if s := l.master.Status().Sharing; s != nil {
+		return s.Records
+	}
+	return 0
 }
 
 // BenchmarkOpenSMLaunch measures a real OpenSM's CPU for one node's share of a launch. It
 // reports the medians of five nodes.
 func BenchmarkOpenSMLaunch(b *testing.B) {
-	l := startLaunchOnOpenSM(b)
-	var direct, proxied []float64
+	b.Run("own tables", func(b *testing.B) { startLaunchOnOpenSM(b).measure(b) })
+	b.Run("shared tables", func(b *testing.B) {
+		l := startLaunchOnOpenSM(b, "--share-tables")
+		l.measure(b)
+		b.Logf("%+v", *l.master.Status().Sharing)
+	})
+}
+
+func (l launchOnOpenSM) measure(b *testing.B) {
+	var direct, proxied, records []float64
 	for b.Loop() {
 		for node := firstNode; node < firstNode+5; node++ {
-			d, p := l.launch(b, node)
-			direct, proxied = append(direct, d.Seconds()), append(proxied, p.Seconds())
+			d, p, n := l.launch(b, node)
+			direct, proxied, records = append(direct, d.Seconds()), append(proxied, p.Seconds()), append(records, float64(n))
 		}
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(middle(direct), "direct-cpu-s")
 	b.ReportMetric(middle(proxied), "saproxy-cpu-s")
 	b.ReportMetric(middle(direct)/middle(proxied), "direct/saproxy")
+	b.ReportMetric(middle(records), "records")
 }

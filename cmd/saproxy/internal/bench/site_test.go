@@ -11,6 +11,7 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/simmaster"
 	"github.com/saproxy/saproxy/mad"
 	"github.com/saproxy/saproxy/proxy"
+	"github.com/saproxy/saproxy/proxy/port"
 	"github.com/saproxy/saproxy/proxy/port/sim"
 )
 
@@ -32,6 +33,7 @@ type siteConfig struct {
 	nodes, asking int
 	engine        *proxy.Config
 	qos, master   bool
+	share         bool // tables, on a fabric in which every 50th link is slow
 }
 
 // site is such a cluster.
@@ -52,8 +54,13 @@ func startSite(t *testing.T, cfg siteConfig) *site {
 	var err error
 	s.Cluster, err = cluster.New(cluster.Config{Fabric: fabric, Proxy: cfg.engine, Sample: cfg.asking, Prepare: func(f *sim.Fabric) {
 		s.files = newFiles(f, cfg.qos)
+		p := f.Port(f.SM())
+		if cfg.share {
+			slowSomeLinks(f)
+			p = slowPort{p, s.weight}
+		}
 		if cfg.master {
-			s.master = startMaster(t, f, s.files)
+			s.master = startMaster(t, f, s.files, cfg.share, p)
 			cfg.engine.Master = &proxy.MasterConfig{PublicKey: s.files.PublicKey}
 		}
 	}})
@@ -82,14 +89,16 @@ func newFiles(f *sim.Fabric, qos bool) *simmaster.Site {
 	return simmaster.New(f, text, rules...)
 }
 
-func startMaster(t testing.TB, f *sim.Fabric, files *simmaster.Site) *master.Master {
-	m, err := files.Start(f.SM())
+func startMaster(t testing.TB, f *sim.Fabric, files *simmaster.Site, share bool, p port.Port) *master.Master {
+	cfg := files.Config(f.SM())
+	cfg.ShareTables = share
+	m, err := master.Start(p, cfg)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) {
 		status := m.Status()
-		if status.FullCoverage && status.QoS == (status.Classes > 0) {
+		if status.FullCoverage && status.QoS == (status.Classes > 0) && (!share || status.Sharing.Off == "") {
 			return m
 		}
 		if time.Now().After(deadline) {

@@ -26,6 +26,8 @@ type Job struct {
 	InFlight int // lookups that each rank has under way
 	// Ports are the port numbers on which the ranks listen. Without them, they count up.
 	Ports []uint16
+	// Within spreads the nodes' starts evenly over that time.
+	Within time.Duration
 }
 
 func (j Job) port(rank int) uint16 {
@@ -62,7 +64,7 @@ func (c *Cluster) Lookups(job Job) (n int64) {
 	return n
 }
 
-// Launch starts all ranks at once, and returns how long it took the last to finish.
+// Launch starts all ranks, and returns how long it took the last to finish.
 func (c *Cluster) Launch(ctx context.Context, job Job, tally *Tally) (time.Duration, error) {
 	ranks := c.Fabric.Nodes() * job.Ranks
 	addresses := make([]bench.Peer, c.Fabric.Nodes())
@@ -76,6 +78,7 @@ func (c *Cluster) Launch(ctx context.Context, job Job, tally *Tally) (time.Durat
 			rank := node.Number*job.Ranks + i%job.Ranks
 			wg.Go(func() {
 				<-gate
+				time.Sleep(job.Within * time.Duration(node.Number) / time.Duration(len(addresses)))
 				for k := i / job.Ranks; k < peers(rank, ranks) && ctx.Err() == nil; k += job.InFlight {
 					peer := (rank + 1 + k) % ranks
 					service := mad.TCPService(job.port(peer))

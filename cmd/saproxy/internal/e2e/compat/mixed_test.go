@@ -131,6 +131,20 @@ func TestNodesAndMastersOfTwoVersions(t *testing.T) {
 	})
 }
 
+func TestAReleasedNodeFollowsAMasterThatSharesTables(t *testing.T) {
+	eachRelease(t, func(t *testing.T, released, current version) {
+		if !released.hasMaster {
+			t.Skip("this release has no master")
+		}
+		m := newMix(t, released, current)
+		m.master.Stop()
+		m.master.Restart("--share-tables")
+		m.sm.Sweep()
+		m.await("sharing", func() bool { return m.master.Status().Sharing.Off == "" })
+		m.follow()
+	})
+}
+
 func TestStoredRulesReachAReleasedNode(t *testing.T) {
 	// The rules that end a configuration.
 	rules := regexp.MustCompile(`(?m)^\[\[rule\]\]\n(?:(?:\[\[?rule.*|[^[\n].*)?\n)*\z`)
