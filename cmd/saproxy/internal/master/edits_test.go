@@ -139,6 +139,18 @@ func TestAnEditOfThePartitionsDropsOnlyThePortsThatItMoves(t *testing.T) {
 	})
 }
 
+// No witness tells a rejected policy from another, so the order of the edit and the sweep must.
+func TestOneSIGHUPSettlesAMendedPolicy(t *testing.T) {
+	run(t, setup{policy: "oops\n"}, func(w *world) {
+		w.site.EditPolicy(policyFor("0x10603dc"), lustreRule)
+		for w.master.Status().EditPending == "" {
+			time.Sleep(time.Millisecond)
+		}
+		w.Sweep()
+		w.apart(w.after(sweepBound), lustre)
+	})
+}
+
 func TestKeysStayExactWhileTheLoadedPolicyWasNeverSeen(t *testing.T) {
 	run(t, withQoS.with(func(w *world, _ *master.Config) { w.site.EditPolicy(policyFor("0x1060400"), otherRule) }), func(w *world) {
 		if v, s := w.after(0), w.master.Status(); !v.FullCoverage || v.Classes != (mad.Digest{}) || !strings.Contains(s.NoClasses, "SIGHUP") {

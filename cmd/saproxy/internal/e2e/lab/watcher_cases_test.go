@@ -17,6 +17,8 @@ var (
 	withPeer, withoutPeer  = members(tenantHosts, pairHosts), members([]lab.Host{local, 8, 9}, pairHosts)
 )
 
+const pkeyTable = 22 // the attribute
+
 func guidOption(h lab.Host) string { return fmt.Sprint("guid ", h.GUID()) }
 
 func TestWatcherWithAnotherRailsSMOnTheSameFiles(t *testing.T) {
@@ -54,9 +56,12 @@ func TestWatcherWhenAnotherProgramReadsAnEditFirst(t *testing.T) {
 	w.startSM(lab.SMConfig{Partitions: withPeer, QoSPolicy: ulps(0)})
 	w.startFull()
 	for name, text := range map[string]string{partitionsName: withoutPeer, policyName: ulps(0, serviceRule(4420, 2))} {
+		w.master.Stop() // so that it has only the files' times to go by
 		w.write(name, text)
 		must(os.ReadFile(w.path(name)))(t)
 		check(t, os.Chtimes(w.path("opensm-subnet.lst"), time.Now(), time.Now()))
+		w.master.Restart()
+		w.awaitFull()
 		w.settle()
 		w.follow("the load of "+name, followBound, w.sm.Sweep)
 	}
@@ -68,16 +73,14 @@ func TestWatcherWhenALinkTurnsBackWhileAPortIgnoresSMPs(t *testing.T) {
 	w.write("older partitions", withoutPeer)
 	w.write("older policy", ulps(0, serviceRule(4420, 2)))
 	w.startFull()
-	w.Console(`Error "host15" 100`)
-	w.sm.Sweep()
+	w.Console(`Error "host15" 100 %d`, pkeyTable)
 	for name, older := range map[string]string{partitionsName: "older partitions", policyName: "older policy"} {
 		w.settle()
 		w.follow("the load of "+name, followBound, func() {
-			sweeps, ended := w.status().Sweeps, w.sm.Sweeps()
+			sweeps := w.status().Sweeps
 			w.link(name, older)
 			w.sm.Signal(syscall.SIGHUP)
 			w.awaitStatus("the lull", func(s master.Status) bool { return s.Sweeps > sweeps })
-			t.Logf("the master took a lull for the sweep's end: %v", w.sm.Sweeps() == ended)
 			w.answers(w.proxied) // so that the node holds the old paths again
 		})
 	}
@@ -130,7 +133,6 @@ func TestWatcherWhileAPortFailsEverySweep(t *testing.T) {
 	w := newWatched(t)
 	w.startSM(lab.SMConfig{Partitions: withPeer, QoSPolicy: ulps(0), Options: []string{"sweep_interval 1"}})
 	w.startFull()
-	const pkeyTable = 22
 	w.Console(`Error "host8" 100 %d`, pkeyTable)
 	w.follow("two edits", followBound, func() {
 		w.write(partitionsName, members([]lab.Host{local, 9}, pairHosts))

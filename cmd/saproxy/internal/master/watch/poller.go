@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/master/history"
@@ -31,6 +32,8 @@ type poller struct {
 	notices  *notices
 	surveyor *surveyor
 
+	polled atomic.Bool // since watchHost last looked
+
 	asker    smAsker
 	next     smview.Poll // what has happened since the SA last answered
 	lid      mad.LID     // the master's own, which its subscriptions name
@@ -58,16 +61,18 @@ func (p *poller) run(ctx context.Context) {
 	}
 }
 
-// watchHost reads the port and the SM's files, also while a poll waits for the SA.
+// watchHost reads the port, and the SM's files while a poll waits for the SA. Otherwise it leaves
+// those to the poll, which can tell that no sweep has begun since an edit.
 func (p *poller) watchHost(ctx context.Context) {
 	for tick := time.Tick(portPeriod); trigger(nil).await(ctx, tick); {
-		p.port.read()
-		p.look()
+		if p.port.read(); !p.polled.Swap(false) {
+			p.look(time.Now())
+		}
 	}
 }
 
-func (p *poller) look() {
-	for _, path := range p.view.Look(time.Now()) {
+func (p *poller) look(now time.Time) {
+	for _, path := range p.view.Look(now) {
 		p.ledger.Note(history.Edit, path+" was edited")
 		p.surveyor.request(witnessesOnly)
 	}
@@ -81,7 +86,8 @@ func (p *poller) poll(ctx context.Context, now time.Time) error {
 	heard := p.notices.take()
 	p.next.Notified, p.next.Arrived = p.next.Notified || heard.sweep, p.next.Arrived || heard.arrival
 	p.next.Dumped = p.view.Dumped() || p.next.Dumped
-	p.look()
+	p.look(now)
+	p.polled.Store(true)
 	if p.directory.repeatDue(now) {
 		p.surveyor.request(atLeisure)
 	}
