@@ -214,6 +214,18 @@ func TestCoverageEndsWhileSurveysFail(t *testing.T) {
 	}
 }
 
+// The host of an SM that has ended refuses every query.
+func TestAShortOutageLeavesTheCoverageAlone(t *testing.T) {
+	run(t, setup{}, func(w *world) {
+		time.Sleep(24 * time.Second) // so that a survey and a subscription fall due
+		w.SetFaults(sim.Faults{Status: mad.StatusUnsupportedAttr})
+		for range 16 {
+			time.Sleep(500 * time.Millisecond)
+			w.full()
+		}
+	})
+}
+
 func TestOnlyTheSMsReportsCount(t *testing.T) {
 	run(t, setup{}, func(w *world) {
 		notice := mad.Notice{Generic: true, Trap: mad.TrapPortDown}

@@ -232,6 +232,7 @@ func (v *View) Loads() (loads []Load) {
 }
 
 // Retire is for when the SA's answers show that it has replaced an earlier policy by the current one.
+// The caller has nodes drop everything.
 func (v *View) Retire(earlier, current *qospolicy.Policy, now time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -239,7 +240,9 @@ func (v *View) Retire(earlier, current *qospolicy.Policy, now time.Time) {
 		return
 	}
 	v.state.Policy.retire(earlier)
-	v.awaitLeaving(now)
+	if v.awaitLeaving(now); !v.files[QoSPolicy].pending {
+		v.loads[QoSPolicy] = Load{} // of a sweep that ended while the SA was being asked
+	}
 }
 
 // search looks for the SM's process.

@@ -116,6 +116,21 @@ func TestWhenAPolicyIsInForce(t *testing.T) {
 	}
 }
 
+func TestALoadThatTheSAHasShownIsNotReportedAgain(t *testing.T) {
+	s := newSite(policy("sdp: 1"))
+	s.poll(8)
+	s.write(policyFile, policy("rds: 2"))
+	s.poll(8)
+	asked := s.State().Policy
+	s.actCount += 1000
+	s.dump()
+	s.poll(1)
+	s.Retire(asked.Earlier[0], asked.Current, s.now)
+	if loads := s.Loads(); len(loads) > 0 || s.State().Sweeps != 1 {
+		t.Errorf("%+v after %d sweeps", loads, s.State().Sweeps)
+	}
+}
+
 func TestEngines(t *testing.T) {
 	for engine, want := range map[Engine][3]bool{ // known, SL per pair, upstream
 		"": {true, false, true}, "ftree,no_fallback": {true, false, true}, "ar_updn": {true, false, false}, "ar_ftree, updn": {true, false, false},

@@ -2,7 +2,6 @@ package watch
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -65,7 +64,7 @@ func (n *notices) subscribe(ctx context.Context) {
 		}
 		if err != nil {
 			due = time.After(retryPause(failures))
-			if failures++; ctx.Err() == nil && (failures >= maxFailures || !errors.Is(err, sa.ErrTimeout)) {
+			if failures = n.countFailure(failures); ctx.Err() == nil && failures >= maxFailures {
 				n.ledger.SetLimit(topicNotices, ledger.Limit{
 					Why: lateSeen + err.Error(), Fix: "let the SA take subscriptions, and stop any other program that takes Reports on this port",
 				})

@@ -65,7 +65,7 @@ func (v *surveyor) run(ctx context.Context) {
 		} else if ctx.Err() == nil {
 			v.log.Debug("a survey of the fabric failed", "error", err)
 			due = time.After(retryPause(failures))
-			if failures++; failures >= maxFailures {
+			if failures = v.countFailure(failures); failures >= maxFailures {
 				v.ledger.SetLimit(topicPorts, ledger.Limit{Why: err.Error(), Fix: "look in the SM's log for why it does not answer that"})
 			}
 		}

@@ -72,6 +72,14 @@ type parts struct {
 	log       *slog.Logger
 }
 
+// countFailure counts one more failure in a row, unless the SA is not heard at all: then vouchers end anyway.
+func (p parts) countFailure(failures int) int {
+	if p.ledger.State().Problem != "" {
+		return failures
+	}
+	return failures + 1
+}
+
 // Watcher watches one fabric. Its methods are safe for concurrent use.
 type Watcher struct {
 	parts
