@@ -30,11 +30,11 @@ type masterProcess struct {
 	client control.Client
 }
 
-func startMaster(t *testing.T, s *sm, key string) *masterProcess {
+func startMaster(t *testing.T, s *sm, key string, args ...string) *masterProcess {
 	t.Helper()
 	m := &masterProcess{client: control.Client{Path: fmt.Sprintf("/run/master%d.sock", s.node)}}
-	m.process = start(t, exec.Command("saproxy", "master", "--key", key, "--port", s.node.port(),
-		"--opensm-config", filepath.Join(s.dir, "opensm.conf"), "--control", m.client.Path))
+	m.process = start(t, exec.Command("saproxy", append([]string{"master", "--key", key, "--port", s.node.port(),
+		"--opensm-config", filepath.Join(s.dir, "opensm.conf"), "--control", m.client.Path}, args...)...))
 	m.Await(t, "it to watch", func() bool { return m.status(t).Watching })
 	return m
 }
