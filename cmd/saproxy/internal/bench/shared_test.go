@@ -57,7 +57,9 @@ func (a slowAgent) Send(m mad.Message, to port.Addr, timeout time.Duration) erro
 	return a.Agent.Send(m, to, timeout)
 }
 
-func slowSomeLinks(f *sim.Fabric) {
+// makeUneven slows every 50th link, and shuffles the LIDs, as documents would else pack into nothing.
+func makeUneven(f *sim.Fabric) {
+	f.ReassignLIDs()
 	var nodes []int
 	for node := 0; node < f.Nodes(); node += 50 {
 		nodes = append(nodes, node+node/50%7) // some of which ask

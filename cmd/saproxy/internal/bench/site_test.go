@@ -33,7 +33,7 @@ type siteConfig struct {
 	nodes, asking int
 	engine        *proxy.Config
 	qos, master   bool
-	share         bool // tables, on a fabric in which every 50th link is slow
+	share         bool // tables, on an uneven fabric
 }
 
 // site is such a cluster.
@@ -56,7 +56,7 @@ func startSite(t *testing.T, cfg siteConfig) *site {
 		s.files = newFiles(f, cfg.qos)
 		p := f.Port(f.SM())
 		if cfg.share {
-			slowSomeLinks(f)
+			makeUneven(f)
 			p = slowPort{p, s.weight}
 		}
 		if cfg.master {

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -80,6 +81,10 @@ type Options struct {
 	Reload  <-chan os.Signal
 }
 
+// sharingMemory is where the collector starts to work harder. On the largest fabric a master
+// holds the routes twice while they change, and the heap would else grow to twice that again.
+const sharingMemory = 900e6
+
 type service struct {
 	Options
 	post      *post
@@ -93,6 +98,9 @@ func Run(ctx context.Context, opts Options) error {
 	cfg, err := opts.load()
 	if err != nil {
 		return control.Errorf(control.Invalid, "%v", err)
+	}
+	if opts.ShareTables && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(sharingMemory)
 	}
 	server, err := control.Listen(cmp.Or(opts.Control, Socket), opts.Log)
 	if err != nil {

@@ -1,6 +1,7 @@
 package share
 
 import (
+	"math/rand/v2"
 	"runtime"
 	"testing"
 
@@ -27,7 +28,7 @@ func threeLevels(pods int) *watch.Reading {
 		return at
 	}
 	for h := range hosts {
-		guid := 0x0002c903<<32 | mad.GUID(uint32(h+1)*2654435761) // scattered, as a site's are
+		guid := 0x0002c903<<32 | mad.GUID(rand.Uint32()&^0xffff|uint32(h)) // scattered, as a site's are
 		r.Ports = append(r.Ports, watch.Port{
 			NodeRecord: mad.NodeRecord{LID: mad.LID(1 + h), Type: mad.NodeCA, PortGUID: guid}, PKeys: []mad.PKey{mad.DefaultPKey},
 			Info: connect(mad.LID(1+h), 1, leaf(0, h/half), 1+h%half, h%50 == 0),
@@ -84,5 +85,8 @@ func BenchmarkEdition(b *testing.B) {
 	b.ReportMetric(float64(harness.LiveHeap()-read)/1e6, "edition-MB")
 	b.ReportMetric(float64(len(e.ports.Body))/1e3, "port-list-kB")
 	b.ReportMetric(float64(largest)/1e3, "largest-layout-kB")
-	runtime.KeepAlive(e)
+	next := newEdition(newFabric(threeLevels(44)), e.ports) // as when all routes have changed
+	next.layoutsOf(defaultPartition)
+	b.ReportMetric(float64(harness.LiveHeap()-empty)/1e6, "two-of-each-MB")
+	runtime.KeepAlive([]*edition{e, next})
 }
