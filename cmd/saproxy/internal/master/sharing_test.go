@@ -177,6 +177,31 @@ func TestAChangeOvertakesASharedTable(t *testing.T) {
 	})
 }
 
+// Nobody tells of the changes between the last voucher and the node's own subscription.
+func TestATableOnItsWayIsOfNoUseOnceTheMasterHasGone(t *testing.T) {
+	runSharing(t, sim.Config{Nodes: 100}, nil, func(s *sharingSite) {
+		s.expectCheap("from cold")
+		s.FlapLink(sim.Link{Rate: 7}, 9)
+		time.Sleep(2 * time.Minute)
+		var gone atomic.Bool
+		s.SetFilter(func(p sim.Packet) sim.Fate {
+			if p.MAD.Attr() == mad.AttrPiece && p.DLID == s.LID(0) {
+				gone.Store(true)
+				return sim.Fate{Delay: 3 * time.Second}
+			}
+			return sim.Fate{Drop: gone.Load() && p.MAD.IsMaster() && p.MAD.Attr() != mad.AttrPiece}
+		})
+		s.lookUp(s.request(s.GID(9), 1))
+		for range 50 {
+			time.Sleep(100 * time.Millisecond)
+			s.lookUp(s.request(s.GID(1), 1))
+		}
+		if !gone.Load() || slices.ContainsFunc(s.engine.Entries(), func(e proxy.Entry) bool { return e.Shared && e.Age < 10 }) {
+			s.Errorf("no document was fetched, or the node took its table: %+v", s.engine.Entries())
+		}
+	})
+}
+
 // The port has left before the node asks, and after the master read the tables.
 func TestASharedTableLeavesOutWhatWasNamedSinceItsReading(t *testing.T) {
 	runSharing(t, sim.Config{Nodes: 100}, nil, func(s *sharingSite) {

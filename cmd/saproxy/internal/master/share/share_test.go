@@ -210,6 +210,42 @@ func TestAChangeOfAllPathsIsNoMismatch(t *testing.T) {
 	})
 }
 
+func TestNoAnswerIsSharedPastItsAge(t *testing.T) {
+	run(t, 16, nil, func(s *site) {
+		first := s.checkIn(1).Edition
+		if time.Sleep(mad.SharedAge - time.Minute); s.checkIn(1).Edition == first || s.checkIn(1).Edition == 0 {
+			s.Error("the edition was not renewed in time")
+		}
+		s.do(func() { s.frozen = true })
+		if time.Sleep(2 * mad.SharedAge); s.checkIn(1).Edition != 0 {
+			s.Error("one that cannot be renewed stays")
+		}
+	})
+}
+
+// The few pairs that are picked for a kind are all alike here, in a third of all tries.
+func TestAWantedTableIsAuditedBeforeItIsOffered(t *testing.T) {
+	for range 30 {
+		run(t, 64, nil, func(s *site) {
+			s.do(func() {
+				s.sl = func(q mad.PathRecord, _, to mad.LID) mad.SL { return mad.SL(q.ServiceID-1) * mad.SL(to%3/2) }
+			})
+			if offer := s.await(1, shape(2)); given(offer) {
+				s.Fatalf("%+v", offer)
+			}
+		})
+	}
+}
+
+func TestAFullEditionTakesNoWishes(t *testing.T) {
+	run(t, 16, nil, func(s *site) {
+		s.sharer.current.Load().shelf.bytes.Store(maxEditionBytes)
+		if offers := s.checkIn(1, shape(1), shape(2)).Offers; !given(offers[0]) || offers[1].Later {
+			s.Errorf("%+v", offers)
+		}
+	})
+}
+
 func TestWishesAreBounded(t *testing.T) {
 	run(t, 200, nil, func(s *site) {
 		id := mad.ServiceID(1)
