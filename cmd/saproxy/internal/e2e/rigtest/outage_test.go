@@ -149,8 +149,12 @@ func compareRecovery(t *testing.T, s *sm, end func(*testing.T, *sm), m *masterPr
 			}
 		})
 	}
-	clients.Wait()
-	count()
+	recovered, done := context.WithCancel(t.Context())
+	go func() { clients.Wait(); done() }()
+	// A thawed SM answers all that it was sent meanwhile, which is more than the trace holds.
+	for count(); recovered.Err() == nil; count() {
+		time.Sleep(50 * time.Millisecond)
+	}
 	t.Logf("the SA was sent %d path queries, and %d by the twin", tries[local], tries[twin])
 	// Each node's kernel keeps its own pace, which differs by a few percent.
 	if tries[local] > tries[twin]+tries[twin]/20 || tries[twin] < absentPeers {
