@@ -12,11 +12,11 @@ import (
 type keeper struct{ e *Engine }
 
 func (k keeper) SetView(v store.View) {
-	e, before := k.e, k.e.store.Guard()
+	e, before := k.e, k.e.store.Cover()
 	e.store.SetView(v)
 	e.taps.lid.Store(uint32(v.Port.LID))
 	e.master.setPort(v.Port)
-	if v.Guard != before {
+	if v.Cover != before {
 		e.tables.RescheduleRefetches()
 	}
 }

@@ -54,7 +54,7 @@ func NewPredictor(cfg Config) *Predictor {
 			Heartbeat: cmp.Or(cfg.Notices.Heartbeat, DefaultConfig().Notices.Heartbeat),
 		}, view)
 	}
-	alone := store.NoGuard
+	alone := store.NoCover
 	if cfg.Notices.Reports {
 		alone = store.Notices
 	}
@@ -62,9 +62,9 @@ func NewPredictor(cfg Config) *Predictor {
 	oneClass, _ := mad.NewClasses(all, all) // which are valid
 	return &Predictor{
 		policies: policies{own: cfg.Policy},
-		qosOff:   scenario(store.View{QoS: store.QoSOff, Guard: alone}),
-		qosOn:    scenario(store.View{QoS: store.QoSOn, Guard: alone}),
-		master:   scenario(store.View{QoS: store.QoSOn, Guard: store.FullCover, Classes: oneClass}),
+		qosOff:   scenario(store.View{QoS: store.QoSOff, Cover: alone}),
+		qosOn:    scenario(store.View{QoS: store.QoSOn, Cover: alone}),
+		master:   scenario(store.View{QoS: store.QoSOn, Cover: store.FullCover, Classes: oneClass}),
 	}
 }
 

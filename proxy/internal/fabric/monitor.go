@@ -32,7 +32,7 @@ type Engine interface {
 	// Tidy drops what has expired. It reports whether anything is held, and whether there
 	// is another reason to stay awake.
 	Tidy() (holding, busy bool)
-	// TTL returns how long a path is fresh now, and TTLs how long it would be under each guard.
+	// TTL returns how long a path is fresh now, and TTLs how long it would be under each cover.
 	TTL() time.Duration
 	TTLs() store.TTLs
 	// Woke tells that the monitor has woken.

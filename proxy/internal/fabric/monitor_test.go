@@ -62,15 +62,15 @@ func withMonitor(t *testing.T, fabric sim.Config, test func(*testing.T, *fixture
 	})
 }
 
-// step runs do under the lock, lets time pass, and checks the changes and the guard since.
-func (f *fixture) step(do func(), wait time.Duration, guard store.Guard, changes ...store.Kind) {
+// step runs do under the lock, lets time pass, and checks the changes and the cover since.
+func (f *fixture) step(do func(), wait time.Duration, cover store.Cover, changes ...store.Kind) {
 	f.t.Helper()
 	f.loop.Do(do)
 	time.Sleep(wait)
 	synctest.Wait()
 	f.loop.Do(func() {
-		if f.told.view.Guard != guard || !slices.Equal(f.told.changes, changes) {
-			f.t.Errorf("guard %d after changes %v, want %d after %v", f.told.view.Guard, f.told.changes, guard, changes)
+		if f.told.view.Cover != cover || !slices.Equal(f.told.changes, changes) {
+			f.t.Errorf("cover %d after changes %v, want %d after %v", f.told.view.Cover, f.told.changes, cover, changes)
 		}
 		f.told.changes = nil
 	})
@@ -80,11 +80,11 @@ func nothing() {}
 
 func TestAloneItSubscribesAndNoticesARestart(t *testing.T) {
 	withMonitor(t, sim.Config{}, func(t *testing.T, f *fixture) {
-		f.step(nothing, time.Hour, store.NoGuard)
+		f.step(nothing, time.Hour, store.NoCover)
 		f.step(func() { f.Wake(false) }, time.Minute, store.Notices, store.Everything, store.Everything) // subscribed, and QoS is off
 		f.RestartSM(false)
 		f.step(nothing, 13*time.Second, store.Notices, store.Everything, store.Everything, store.Everything)
-		f.step(f.Sleep, 0, store.NoGuard, store.Everything)
+		f.step(f.Sleep, 0, store.NoCover, store.Everything)
 		if n := f.Stats().Subscriptions; n != 0 {
 			t.Errorf("asleep, it has %d subscriptions", n)
 		}
@@ -111,8 +111,8 @@ func TestAMasterStandsInForTheSubscriptionAndTheHeartbeat(t *testing.T) {
 				}
 			}
 		}
-		f.step(func() { f.SetMaster(func() { renewals++ }) }, 0, store.NoGuard)
-		f.step(wantUse(false, 1), 0, store.NoGuard)
+		f.step(func() { f.SetMaster(func() { renewals++ }) }, 0, store.NoCover)
+		f.step(wantUse(false, 1), 0, store.NoCover)
 		f.step(vouch(voucher.Voucher{Restarted: true}), 0, store.FullCover, store.Everything, store.Everything)
 		f.step(func() { f.Wake(true) }, voucher.RenewAfter-1, store.FullCover)
 		f.step(wantUse(true, 1), 1, store.FullCover)
@@ -161,7 +161,7 @@ func TestTheFabricIsSizedToWithinHalf(t *testing.T) {
 				f.Budget.Saw(40000, 0)
 				f.Budget.Saw(12, 0)
 				f.Size.Measure(firstRung, nothing)
-			}, time.Second, store.NoGuard)
+			}, time.Second, store.NoCover)
 			if ports, cost := f.Budget.Ports(), f.Stats().Transactions(); ports < nodes/2 || ports > nodes || cost > 6 {
 				t.Errorf("%d nodes are taken for %d, by %d queries", nodes, ports, cost)
 			}

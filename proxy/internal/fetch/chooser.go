@@ -54,7 +54,7 @@ func (c *Chooser) Answered(key *cache.Key, found bool) {
 // Price returns after how many misses a table is fetched unasked.
 func (c *Chooser) Price() int {
 	price := c.budget.TablePrice()
-	if c.store.Guard() == store.FullCover {
+	if c.store.Cover() == store.FullCover {
 		return max(maxSamples, price/coveredDiscount)
 	}
 	return price

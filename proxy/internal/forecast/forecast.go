@@ -81,7 +81,7 @@ func (s *Scenario) Times(clients fabric.Load, qos bool, now store.Time) (direct,
 		n.catchUp(now)
 	}
 	own := s.own
-	if s.view.Guard != store.FullCover {
+	if s.view.Cover != store.FullCover {
 		own.Add(s.budget.Heartbeats(s.cfg.Heartbeat, s.held))
 	}
 	direct = clients.Time(qos)

@@ -91,7 +91,7 @@ type attempt struct {
 // Edition returns what the master may have a table from, or 0 if it is of no use to ask.
 // Asking again is of use only once that has changed.
 func (c *Client) Edition(id store.TableID) uint64 {
-	if c.edition == c.distrusted || c.edition == 0 || c.store.Guard() != store.FullCover || c.store.TTL(0) < mad.SharedAge {
+	if c.edition == c.distrusted || c.edition == 0 || c.store.Cover() != store.FullCover || c.store.TTL(0) < mad.SharedAge {
 		return 0
 	}
 	o := c.order(id, cache.Class{})

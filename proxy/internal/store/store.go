@@ -24,7 +24,7 @@ type Limits struct {
 // View is what the store must know of the port and the SA.
 type View struct {
 	Port         port.Info
-	Guard        Guard
+	Cover        Cover
 	Descriptions bool // changes of NodeRecords are told
 	QoS          QoSMode
 	Classes      *mad.Classes // the ServiceIDs and QoSClasses that the SA treats alike, if known
@@ -73,8 +73,8 @@ func (s *Store) SetView(v View) { s.view = v }
 // View returns the view. The caller must not change it.
 func (s *Store) View() *View { return &s.view }
 
-// Guard returns the view's guard.
-func (s *Store) Guard() Guard { return s.view.Guard }
+// Cover returns the view's cover.
+func (s *Store) Cover() Cover { return s.view.Cover }
 
 // Stamp returns the present moment, for a query that is about to be sent.
 func (s *Store) Stamp(now Time) cache.Stamp { return s.journal.Stamp(now) }

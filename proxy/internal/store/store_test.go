@@ -29,14 +29,14 @@ type fixture struct {
 	t *testing.T
 }
 
-func newFixture(t *testing.T, guard Guard) fixture {
+func newFixture(t *testing.T, cover Cover) fixture {
 	f := fixture{New(Limits{Entries: 100, Bytes: 1 << 20}, testTTLs), t}
-	f.setGuard(guard)
+	f.setCover(cover)
 	return f
 }
 
-func (f fixture) setGuard(guard Guard) {
-	f.SetView(View{Port: port.Info{LID: 1, GID: gid(1)}, Guard: guard, Descriptions: true, QoS: QoSOff})
+func (f fixture) setCover(cover Cover) {
+	f.SetView(View{Port: port.Info{LID: 1, GID: gid(1)}, Cover: cover, Descriptions: true, QoS: QoSOff})
 }
 
 func pathTo(n mad.LID) mad.PathRecord {
@@ -101,15 +101,15 @@ func (f fixture) wantExpiry(entry, row Time) {
 	}
 }
 
-func TestEachGuardHasItsTTLs(t *testing.T) {
-	for guard, want := range map[Guard][2]Time{
-		NoGuard: {time.Minute, 30 * time.Second}, Notices: {10 * time.Minute, 8 * time.Minute}, FullCover: {6 * time.Hour, 6 * time.Hour},
+func TestEachCoverHasItsTTLs(t *testing.T) {
+	for cover, want := range map[Cover][2]Time{
+		NoCover: {time.Minute, 30 * time.Second}, Notices: {10 * time.Minute, 8 * time.Minute}, FullCover: {6 * time.Hour, 6 * time.Hour},
 	} {
-		f := newFixture(t, guard)
+		f := newFixture(t, cover)
 		f.fill(0)
 		f.answer(9, f.Stamp(0))
 		if !f.serves(entryMask, 9, 4*time.Second) || f.serves(entryMask, 9, 5*time.Second) {
-			t.Errorf("guard %d: \"no records\" does not last for 5 s", guard)
+			t.Errorf("cover %d: \"no records\" does not last for 5 s", cover)
 		}
 		f.wantExpiry(want[0], want[1])
 	}
@@ -232,14 +232,14 @@ func TestLeasesFollowTheMaster(t *testing.T) {
 		f := newFixture(t, FullCover)
 		f.fill(1)
 		f.Apply(Change{Kind: Lapsed, Since: lastVoucher, Until: lastVoucher + time.Minute}, lastVoucher+time.Second)
-		f.setGuard(NoGuard)
+		f.setCover(NoCover)
 		return f
 	}
 	t.Run("away", func(t *testing.T) {
 		f := lapsed()
 		f.answer(4, f.Stamp(lastVoucher+2*time.Second), pathTo(4))
 		f.Apply(Change{Kind: Subscribed, Until: lastVoucher + time.Hour}, lastVoucher+3*time.Second)
-		f.setGuard(Notices)
+		f.setCover(Notices)
 		f.wantExpiry(lastVoucher+time.Minute, lastVoucher+30*time.Second)
 		if f.serves(entryMask, 4, lastVoucher+4*time.Second) {
 			t.Error("what was fetched before the subscription is kept")
@@ -270,14 +270,14 @@ func TestLeasesFollowTheMaster(t *testing.T) {
 	t.Run("back", func(t *testing.T) {
 		f := lapsed()
 		f.Apply(Change{Kind: Resumed}, lastVoucher+time.Minute)
-		f.setGuard(FullCover)
+		f.setCover(FullCover)
 		f.wantExpiry(6*time.Hour+1, 6*time.Hour+1)
 	})
 	t.Run("fetched while it was away", func(t *testing.T) {
 		f := newFixture(t, Notices)
 		f.fill(1)
 		f.Apply(Change{Kind: Resumed}, time.Minute)
-		f.setGuard(FullCover)
+		f.setCover(FullCover)
 		f.wantExpiry(10*time.Minute+1, 8*time.Minute+1)
 	})
 	t.Run("a short grace", func(t *testing.T) {
@@ -288,22 +288,22 @@ func TestLeasesFollowTheMaster(t *testing.T) {
 	t.Run("restarted after long", func(t *testing.T) {
 		f := lapsed()
 		f.Apply(Change{Kind: Doubted, Until: lastVoucher + 15*time.Minute}, lastVoucher+5*time.Minute)
-		f.setGuard(FullCover)
+		f.setCover(FullCover)
 		f.wantExpiry(lastVoucher+10*time.Minute, lastVoucher+10*time.Minute)
 	})
-	for name, guard := range map[string]Guard{"restarted": FullCover, "restarted with less coverage": Notices} {
+	for name, cover := range map[string]Cover{"restarted": FullCover, "restarted with less coverage": Notices} {
 		t.Run(name, func(t *testing.T) {
 			f := lapsed()
 			f.Apply(Change{Kind: Doubted, Until: lastVoucher + 7*time.Minute}, lastVoucher+5*time.Second)
-			f.setGuard(guard)
+			f.setCover(cover)
 			f.wantExpiry(lastVoucher+7*time.Minute, lastVoucher+7*time.Minute)
 		})
 	}
 	t.Run("new", func(t *testing.T) {
-		f := newFixture(t, NoGuard)
+		f := newFixture(t, NoCover)
 		f.fill(1)
 		f.Apply(Change{Kind: Doubted, Until: 7 * time.Minute}, 2)
-		f.setGuard(FullCover)
+		f.setCover(FullCover)
 		f.wantExpiry(time.Minute+1, 30*time.Second+1)
 	})
 }
@@ -329,7 +329,7 @@ func TestAnAbsentMastersClassesFindOnlyWhatWasHeld(t *testing.T) {
 	}
 	fetch(2, 0)
 	f.Apply(Change{Kind: Lapsed, Since: time.Hour, Until: time.Hour + time.Minute}, time.Hour)
-	f.view.Guard, f.view.Classes, f.view.LapsedClasses = NoGuard, nil, classes
+	f.view.Cover, f.view.Classes, f.view.LapsedClasses = NoCover, nil, classes
 	fetch(3, time.Hour)
 	for to, want := range map[mad.LID]bool{2: true, 3: false} {
 		req, p := lookup(7, to)

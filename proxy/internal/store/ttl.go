@@ -18,12 +18,12 @@ type TTLs struct {
 	ShortTable time.Duration
 }
 
-// Guard says which changes the engine hears of, and so which TTL applies.
-type Guard uint8
+// Cover says which changes the engine hears of, and so which TTL applies.
+type Cover uint8
 
-// The guards.
+// The degrees of cover.
 const (
-	NoGuard   Guard = iota
+	NoCover   Cover = iota
 	Notices         // ports that come and go, by a subscription or a master
 	FullCover       // all changes, by a master
 )
@@ -48,9 +48,9 @@ func (s *Store) SetTTLs(ttls TTLs) { s.ttls = ttls }
 // TTL returns how long a path is fresh, under a rule's own TTL or zero.
 func (s *Store) TTL(rule time.Duration) time.Duration {
 	switch {
-	case s.view.Guard == NoGuard || s.view.RandomSL:
+	case s.view.Cover == NoCover || s.view.RandomSL:
 		return min(orDefault(rule, s.ttls.Long), s.ttls.Short)
-	case s.view.Guard == FullCover:
+	case s.view.Cover == FullCover:
 		return orDefault(rule, s.ttls.Covered)
 	}
 	return orDefault(rule, s.ttls.Long)
@@ -88,9 +88,9 @@ func (s *Store) TableTTL(t *Table, rule time.Duration) time.Duration {
 	// No notice tells of another port's services.
 	brief := t.ID.Attr == mad.AttrServiceRecord || t.ID.Attr == mad.AttrNodeRecord && !s.view.Descriptions
 	switch {
-	case brief || s.view.Guard == NoGuard:
+	case brief || s.view.Cover == NoCover:
 		ttl = min(ttl, short)
-	case s.view.Guard == Notices:
+	case s.view.Cover == Notices:
 		ttl = min(ttl, s.ttls.LongTable)
 	}
 	if t.Lease.Until == 0 {

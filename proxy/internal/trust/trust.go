@@ -64,13 +64,13 @@ func (t *Trust) View(local port.Info) store.View {
 	v := store.View{Port: local, QoS: t.qos, RandomSL: t.randomSL}
 	switch {
 	case m.state == vouching && m.last.FullCoverage:
-		v.Guard, v.Descriptions = store.FullCover, true
+		v.Cover, v.Descriptions = store.FullCover, true
 	case m.state == vouching:
-		v.Guard, v.Descriptions = store.Notices, true
+		v.Cover, v.Descriptions = store.Notices, true
 	case t.Subscribed():
-		v.Guard, v.Descriptions = store.Notices, t.subscription.Descriptions
+		v.Cover, v.Descriptions = store.Notices, t.subscription.Descriptions
 	default:
-		v.Guard, v.Descriptions = store.NoGuard, m.lapsed
+		v.Cover, v.Descriptions = store.NoCover, m.lapsed
 	}
 	if m.state == vouching {
 		v.Classes = m.last.Classes

@@ -102,8 +102,8 @@ func describeOutcome(o trust.Outcome) string {
 
 func describeState(t *trust.Trust, now trust.Time) string {
 	v := t.View(port.Info{})
-	guard := map[store.Guard]string{store.NoGuard: "unguarded", store.Notices: "notices", store.FullCover: "covered"}[v.Guard]
-	return strings.Join(words(word{guard, true}, word{"subscribes", t.Wanted().Ports}, word{"to descriptions", t.Wanted().Descriptions},
+	cover := map[store.Cover]string{store.NoCover: "uncovered", store.Notices: "notices", store.FullCover: "covered"}[v.Cover]
+	return strings.Join(words(word{cover, true}, word{"subscribes", t.Wanted().Ports}, word{"to descriptions", t.Wanted().Descriptions},
 		word{"classes", v.Classes != nil}, word{"lapsed classes", v.LapsedClasses != nil},
 		word{"asks", t.RenewalDue(now)}, word{"waits", !t.MayServe(now)}, word{"suspicious", t.Suspicious()}), ", ")
 }
@@ -135,24 +135,24 @@ func play(t *testing.T, steps ...step) {
 
 func TestAlone(t *testing.T) {
 	play(t,
-		step{0, wake(false), "", "unguarded, subscribes"},
+		step{0, wake(false), "", "uncovered, subscribes"},
 		step{0, subscribe(true, false), "all for subscribed", "notices, subscribes"},
 		step{0, subscribe(true, false), "", "notices, subscribes"},
 		step{0, wake(true), "", "notices, subscribes, to descriptions"},
 		step{0, subscribe(true, true), "descriptions", "notices, subscribes, to descriptions"},
 		step{0, differ(5), "all for difference, 1 unannounced", "notices, subscribes, to descriptions"},
-		step{0, audit(true), "", "unguarded, subscribes, to descriptions"},
+		step{0, audit(true), "", "uncovered, subscribes, to descriptions"},
 		step{time.Minute, audit(false), "doubted until 2m0s", "notices, subscribes, to descriptions"},
-		step{time.Minute, restart, "all for sm_restart", "unguarded, subscribes, to descriptions"},
-		step{time.Minute, vouch(), "", "unguarded, subscribes, to descriptions"},
-		step{time.Minute, sleep, "all for idle", "unguarded"},
+		step{time.Minute, restart, "all for sm_restart", "uncovered, subscribes, to descriptions"},
+		step{time.Minute, vouch(), "", "uncovered, subscribes, to descriptions"},
+		step{time.Minute, sleep, "all for idle", "uncovered"},
 	)
 }
 
 func TestUnderAMaster(t *testing.T) {
 	classes := new(mad.Classes)
 	withClasses := func(v *voucher.Voucher) { v.Classes = classes }
-	const s, alone = time.Second, "unguarded, subscribes, asks"
+	const s, alone = time.Second, "uncovered, subscribes, asks"
 	for name, steps := range map[string][]step{
 		"a voucher lives for a second from when it was asked for": {
 			{2 * s, vouchAfter(300 * ms), "", "covered"},
@@ -177,8 +177,8 @@ func TestUnderAMaster(t *testing.T) {
 
 		"it goes from a busy node, and returns": {
 			{s, vouch(withClasses), "handover", "covered, classes"},
-			{2 * s, lapse, "lapsed at 1s until 11s, handover", "unguarded, subscribes, lapsed classes, asks"},
-			{2 * s, lapse, "", "unguarded, subscribes, lapsed classes, asks"},
+			{2 * s, lapse, "lapsed at 1s until 11s, handover", "uncovered, subscribes, lapsed classes, asks"},
+			{2 * s, lapse, "", "uncovered, subscribes, lapsed classes, asks"},
 			{3 * s, subscribe(true, false), "subscribed until 11s", "notices, subscribes, lapsed classes, asks"},
 			{time.Hour, vouch(names(5), withClasses), "resumed, LIDs [{5 5}], handover", "covered, classes"},
 		},
@@ -187,7 +187,7 @@ func TestUnderAMaster(t *testing.T) {
 			{2 * s, lapse, "lapsed at 1s until 11s, handover", alone},
 			{4 * s, subscribe(true, false), "subscribed until 1s", "notices, subscribes, asks"},
 		},
-		"it is taken out of the configuration": {{2 * s, setMaster(false), "lapsed at 1s until 11s, handover", "unguarded, subscribes"}},
+		"it is taken out of the configuration": {{2 * s, setMaster(false), "lapsed at 1s until 11s, handover", "uncovered, subscribes"}},
 
 		"a new one found the fabric as it was": {
 			{time.Minute, vouch(restarted(1), reading(2), names(5)), "lapsed at 1s until 1s, doubted until 11m0s, LIDs [{5 5}], recheck", "covered"},
@@ -217,7 +217,7 @@ func TestUnderAMaster(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			play(t, append([]step{
-				{0, setMaster(true), "handover", "unguarded, asks, waits"},
+				{0, setMaster(true), "handover", "uncovered, asks, waits"},
 				{s, vouch(restarted(1)), "all for qos, all for master, handover", "covered"},
 				{s, wake(false), "", "covered"},
 			}, steps...)...)
@@ -227,7 +227,7 @@ func TestUnderAMaster(t *testing.T) {
 
 func TestANodeGoesOnAloneUntilItsFirstMasterAnswers(t *testing.T) {
 	play(t,
-		step{0, wake(false), "", "unguarded, subscribes"},
+		step{0, wake(false), "", "uncovered, subscribes"},
 		step{0, subscribe(true, false), "all for subscribed", "notices, subscribes"},
 		step{0, setMaster(true), "handover", "notices, subscribes, asks"},
 		step{0, vouch(restarted(1)), "all for qos, all for master, handover", "covered"},
