@@ -52,10 +52,16 @@ type sharing struct {
 	paths, shared int
 }
 
-func newSharing(t *testing.T, seed uint64) *sharing {
-	s := &sharing{drawnFabric: drawFabric(t, seed), truths: map[lab.Host][][]answer{}}
-	t.Log(s.drawnFabric)
-	return s
+// forEachFabric runs a parallel subtest on each of the fabrics that the flags ask for.
+func forEachFabric(t *testing.T, test func(*testing.T, *sharing)) {
+	for seed := *differentialSeed; seed < *differentialSeed+uint64(*sharedFabrics); seed++ {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
+			s := &sharing{drawnFabric: drawFabric(t, seed), truths: map[lab.Host][][]answer{}}
+			t.Log(s.drawnFabric)
+			test(t, s)
+		})
+	}
 }
 
 // sharingNode is an engine, and what a client on its host asks it.
@@ -246,24 +252,20 @@ func (s *sharing) changeUnderLoad(running []*sharingNode, hosts []lab.Host) {
 
 func TestSharedAnswersAreOpenSMs(t *testing.T) {
 	t.Parallel()
-	for seed := *differentialSeed; seed < *differentialSeed+uint64(*sharedFabrics); seed++ {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			t.Parallel()
-			s := newSharing(t, seed)
-			s.master = s.StartMaster(sharingHost, s.sm, "--share-tables")
-			hosts := s.some(2)
-			running := []*sharingNode{s.startNode(hosts[0]), s.startNode(hosts[1])}
+	forEachFabric(t, func(t *testing.T, s *sharing) {
+		s.master = s.StartMaster(sharingHost, s.sm, "--share-tables")
+		hosts := s.some(2)
+		running := []*sharingNode{s.startNode(hosts[0]), s.startNode(hosts[1])}
+		check(t, s.compareAll(running))
+		for range *sharedChanges {
+			s.changeUnderLoad(running, hosts)
 			check(t, s.compareAll(running))
-			for range *sharedChanges {
-				s.changeUnderLoad(running, hosts)
-				check(t, s.compareAll(running))
-			}
-			t.Logf("%d shared rows beside %d paths of the SA's; the master: %+v", s.shared, s.paths, s.status())
-			if s.shared < s.paths/4 {
-				t.Error("too few paths were shared for the comparison to mean much")
-			}
-		})
-	}
+		}
+		t.Logf("%d shared rows beside %d paths of the SA's; the master: %+v", s.shared, s.paths, s.status())
+		if s.shared < s.paths/4 {
+			t.Error("too few paths were shared for the comparison to mean much")
+		}
+	})
 }
 
 // A host boots with its adapter's description, which is what the policy's groups then go by. It has

@@ -58,6 +58,10 @@ func drawFabric(t *testing.T, seed uint64) *drawnFabric {
 			links[i] = oneOf(r, usual, usual, usual, oneOf(r, odd...))
 		}
 	}
+	// A path of 50 Gb/s is slower to an 8x port, which knows no such rate, than to its 4x neighbours.
+	for i, link := range map[lab.Link][]lab.Link{"4xEDR": {"2xEDR", "8xEDR"}, "4xHDR": {"1xHDR", "8xHDR"}}[usual] {
+		hostLinks[f.tree.Hosts-1-i] = link
+	}
 	f.tree.HostLink = func(h lab.Host) lab.Link { return hostLinks[h] }
 	f.tree.Uplink = func(leaf, spine int) lab.Link { return uplinks[leaf*f.tree.Spines+spine] }
 	f.tree.Tavors = f.some(2)
