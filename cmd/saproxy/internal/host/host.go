@@ -27,8 +27,8 @@ var smServices = []string{"opensm", "opensmd", "opensm@*", "ufm-enterprise", "uf
 // SMService returns the name of a subnet manager's service that starts at boot, or "".
 func (r Root) SMService() string { return r.enabled(smServices, ".service") }
 
-// StopIbacm is the command that keeps ibacm away. To disable its units is not enough: udev
-// starts them again when an RDMA device appears.
+// StopIbacm is the command that keeps ibacm away. The Conflicts= of saproxy's unit does not:
+// when an HCA comes late, udev has ibacm started beside saproxy.
 const StopIbacm = "systemctl mask --now ibacm.socket ibacm.service"
 
 // IbacmUnit returns the name of an enabled unit that starts ibacm, or "".
@@ -66,13 +66,13 @@ func (r Root) masked(unit string) bool {
 
 // Listener is a process that receives the kernel's path lookups.
 type Listener struct {
-	PID  int    // 0 if it belongs to another user
+	PID  int    // 0 if we may not look into it: it is another user's, or we are in a sandbox
 	Name string // of its program
 }
 
 func (l Listener) String() string {
 	if l.PID == 0 {
-		return "a process of another user"
+		return "another process"
 	}
 	return fmt.Sprintf("%q (PID %d)", l.Name, l.PID)
 }
