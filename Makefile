@@ -11,8 +11,8 @@ test:
 
 lint:
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on:" $$unformatted; exit 1; }
-	$(GO) vet -tags rig,manpages,compat ./...
-	$(GO) tool staticcheck -tags rig,compat ./...
+	$(GO) vet -tags rig,systemd,manpages,compat ./...
+	$(GO) tool staticcheck -tags rig,systemd,compat ./...
 
 # Holds the master to OpenSM in the lab. These tests mostly wait, so several run at once.
 .PHONY: test-watcher
@@ -38,6 +38,14 @@ new-guest-1:
 
 new-guest-2:
 	$(NEW_RIG) -test.run 'Outages/thaws|SlowSA|Twins|HostCapture|UMAD'
+
+# Installs the .deb in a Debian with systemd: one guest for the units, and one for real applications.
+.PHONY: test-systemd TestRollout TestApplications
+test-systemd: dist
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync TestRollout TestApplications
+
+TestRollout TestApplications:
+	testdata/rig/systemd/run $@ -test.v
 
 # go test fuzzes one target at a time.
 fuzz:

@@ -24,7 +24,9 @@ const softib = "/sys/kernel/debug/softib/"
 func TestMain(m *testing.M) {
 	flag.Parse()
 	listing := flag.Lookup("test.list").Value.String() != ""
-	if _, err := os.Stat(softib); err != nil && !listing {
+	_, noHCAs := os.Stat(softib)
+	_, noDriver := os.Stat("/rig/softib.ko") // in the guest with systemd, the HCAs may be late
+	if noHCAs != nil && noDriver != nil && !listing {
 		fmt.Fprintln(os.Stderr, "these tests run only inside the rig: use testdata/rig/run")
 		os.Exit(1)
 	}
