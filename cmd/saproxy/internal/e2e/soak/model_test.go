@@ -35,7 +35,8 @@ type model struct {
 	down map[int]bool
 	// lastRestart is when a master last began without knowing what had changed before.
 	lastRestart time.Time
-	patient     bool // the SA or the node's port is disturbed, so a lookup may wait or fail
+	spareLID    mad.LID // the last that a peer was moved to
+	patient     bool    // the SA or the node's port is disturbed, so a lookup may wait or fail
 }
 
 // TestModelWithMasters holds each answer to the bound of the change that ended it, while
@@ -49,7 +50,7 @@ func TestModelWithMasters(t *testing.T) {
 }
 
 func runModel(t *testing.T, seed uint64) {
-	m := &model{soak: &soak{t: t, engine: proxy.DefaultConfig(), counts: map[string]int{}}, r: rand.New(rand.NewPCG(seed, 0)), down: map[int]bool{}}
+	m := &model{soak: &soak{t: t, engine: proxy.DefaultConfig(), counts: map[string]int{}}, r: rand.New(rand.NewPCG(seed, 0)), down: map[int]bool{}, spareLID: 200}
 	m.engine.Cache.TTL, m.engine.Cache.ServeStale = 90*time.Second, 0 // so that a history outlasts them
 	m.engine.Replica.Mode = []proxy.ReplicaMode{proxy.ReplicaAuto, proxy.ReplicaOff}[m.r.IntN(2)]
 	fabric := sim.DefaultConfig()
@@ -155,15 +156,20 @@ func (m *model) event() {
 	}
 }
 
-// rebootSMHost takes the SM down with its master, and brings it back with other LIDs. The node must
-// be right as soon as a node alone, whether the master returns before that or after.
+// rebootSMHost takes the SM down with its master, and brings it back with one peer's LID moved, which
+// a recheck of a few paths may miss. The node must be right as soon as a node alone, whether the
+// master returns before that or after.
 func (m *model) rebootSMHost() {
 	f, node := m.Fabric, m.Fabric.SM()
 	late := []time.Duration{0, 3 * time.Second, 2 * newSMBound}[m.r.IntN(3)]
 	m.t.Logf("%s: the SM's host reboots, and its master takes %v longer", time.Now().Format("04:05.000"), late)
 	m.patient = true
 	m.masters.stop(node)
-	m.change("reboot of the SM's host", newSMBound, func() { f.RestartSM(m.r.IntN(2) == 0); f.ReassignLIDs(0) })
+	m.change("reboot of the SM's host", newSMBound, func() {
+		f.RestartSM(false)
+		m.spareLID += 2 // a base LID under either LMC
+		f.SetLID(1+m.r.IntN(f.Nodes()-1), m.spareLID)
+	})
 	m.pass(late)
 	m.masters.start(node)
 	m.pass(2 * reunionBound)

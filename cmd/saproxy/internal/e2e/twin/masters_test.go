@@ -141,8 +141,10 @@ func (h *history) upsetMasters() {
 	change(1)
 	tell(fmt.Sprintf("the masters %s; the node is busy: %v", u.name, busy), mastersUpset, u.begin)
 	spend(0, 0, 3*time.Second)
-	if u.withSM {
+	if u.withSM && r.IntN(3) == 0 {
 		h.changeSM()
+	} else if u.withSM {
+		h.restartSMMovingOne()
 	}
 	change(2)
 	spend(0, 3*time.Second, 15*time.Second, 70*time.Second)
@@ -157,6 +159,22 @@ func (h *history) upsetMasters() {
 		lookAtAll()
 	}
 	h.now += longestWait
+}
+
+// restartSMMovingOne changes so little that a recheck of a few paths may miss it.
+func (h *history) restartSMMovingOne() {
+	moved := 1 + h.rand.IntN(6)
+	var others []int
+	for node := range h.fabric.Nodes {
+		if node != moved {
+			others = append(others, node)
+		}
+	}
+	h.addChange(sweepBound, fmt.Sprintf("the SM restarts, and moves the LID of node %d", moved), func(w *world) {
+		w.restart(false, false)
+		w.ReassignLIDs(others...)
+	})
+	h.pause(h.fabric.Sweep)
 }
 
 // look has rdma_cm ask for a node.

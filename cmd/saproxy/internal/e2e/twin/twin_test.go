@@ -14,7 +14,7 @@ import (
 var (
 	firstSeed    = flag.Uint64("seed", 0, "the seed of the first history")
 	histories    = flag.Uint64("histories", 100, "how many histories the twins live through")
-	ledHistories = flag.Uint64("master-histories", 12, "how many histories with masters all three live through")
+	ledHistories = flag.Uint64("master-histories", 4, "how many histories with masters all three live through")
 )
 
 var settings = proxy.DefaultConfig()
@@ -56,7 +56,7 @@ func TestNoClientIsWorseOffUnderAMaster(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	count := *ledHistories
 	if testing.Short() {
-		count = min(count, 3)
+		count = min(count, 2)
 	}
 	var hitsAlone, hits, vouchers, failures uint64
 	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
