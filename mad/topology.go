@@ -55,14 +55,6 @@ func ParseSwitchInfoRecord(b []byte) (SwitchInfoRecord, error) {
 	return SwitchInfoRecord{LID(be.Uint16(b)), LID(be.Uint16(b[10:]))}, nil
 }
 
-// Append appends the record's wire form to b.
-func (s SwitchInfoRecord) Append(b []byte) []byte {
-	var r [SwitchInfoRecordSize]byte
-	be.PutUint16(r[:], uint16(s.LID))
-	be.PutUint16(r[10:], uint16(s.Top))
-	return append(b, r[:]...)
-}
-
 const (
 	// LFTBlockSize is the number of LIDs in an LFTRecord.
 	LFTBlockSize = 64

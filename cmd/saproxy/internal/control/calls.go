@@ -21,7 +21,7 @@ var (
 	ReloadCall  = Call[None, Reloaded]{Name: "reload"}
 	WatchCall   = Call[Ports, Notice]{Name: "watch"}
 	AskCall     = Call[Ask, Answer]{Name: "ask"}
-	// AliveCall lasts as long as the daemon does. It tells no more than StatusCall.
+	// AliveCall lasts as long as the daemon does. It is for an exec of the first release, which may outlast an upgrade.
 	AliveCall = Call[None, None]{Name: "alive", Public: true}
 	// YieldReportsCall leaves the Report method to another program while it lasts.
 	YieldReportsCall = Call[Ports, None]{Name: "yield-reports"}
@@ -220,13 +220,9 @@ func (c Client) ask(ctx context.Context, req Ask) (mad.Message, error) {
 	return a.Response, err
 }
 
-// Alive returns a channel that is closed as soon as the daemon ends or dies, or ctx ends.
-func (c Client) Alive(ctx context.Context) (gone <-chan struct{}, err error) {
-	return hold(AliveCall.Open(ctx, c, None{}))
-}
-
 // YieldReports returns once the daemon has given up the Report method of a port, or of
-// every port. It takes it back when ctx or this process ends. The channel is as Alive's.
+// every port. It takes it back when ctx or this process ends. The channel is closed as soon as
+// the daemon ends or dies, or ctx ends.
 func (c Client) YieldReports(ctx context.Context, port string) (gone <-chan struct{}, err error) {
 	return hold(YieldReportsCall.Open(ctx, c, Ports{port}))
 }

@@ -44,6 +44,11 @@ type fixture struct {
 	stop   func()
 }
 
+// alive makes a call that lasts.
+func (f *fixture) alive(ctx context.Context) (gone <-chan struct{}, err error) {
+	return hold(AliveCall.Open(ctx, f.client, None{}))
+}
+
 const daemonUser = 500
 
 func newFixture(t *testing.T, setup ...func(*Server)) *fixture {
@@ -121,7 +126,7 @@ func TestGreedyClientsLockNobodyElseOut(t *testing.T) {
 		{0, 40, true}, {0, 40, true}, {0, 40, false}, {0, 41, true}, {daemonUser, 50, true},
 	} {
 		f.caller.Store(&peer{uid: c.uid, pid: c.pid})
-		if _, err := f.client.Alive(ctx); c.admitted != (err == nil) || err != nil && CodeOf(err) != Busy {
+		if _, err := f.alive(ctx); c.admitted != (err == nil) || err != nil && CodeOf(err) != Busy {
 			t.Errorf("connection %d, %+v: %v", i, c, err)
 		}
 	}
@@ -203,10 +208,10 @@ func TestBadRequests(t *testing.T) {
 func TestHeldCallEndsWithEitherSide(t *testing.T) {
 	f := newFixture(t)
 	ctx, hangUp := context.WithCancel(t.Context())
-	if _, err := f.client.Alive(ctx); err != nil {
+	if _, err := f.alive(ctx); err != nil {
 		t.Fatal(err)
 	}
-	gone, err := f.client.Alive(t.Context())
+	gone, err := f.alive(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
