@@ -5,12 +5,11 @@ package mad
 
 // The records' lengths on the wire.
 const (
-	LinkRecordSize       = 6
-	SwitchInfoRecordSize = 24
-	LFTRecordSize        = 72
-	PKeyTableRecordSize  = 72
-	GUIDInfoRecordSize   = 72
-	SMInfoRecordSize     = 25
+	LinkRecordSize      = 6
+	LFTRecordSize       = 72
+	PKeyTableRecordSize = 72
+	GUIDInfoRecordSize  = 72
+	SMInfoRecordSize    = 25
 )
 
 // The components by which these records, and PortInfoRecords, are looked up.
