@@ -132,19 +132,55 @@ func TestABusySAGetsNoPathServedWhileADifferenceAwaitsTheMaster(t *testing.T) {
 	})
 }
 
-// On a starved CPU a voucher is applied late. Here a slow reader of the rules stands in for that.
+// starve has the next voucher applied late, as on a starved CPU. A slow reader of the rules stands in for that.
+func (n *node) starve(m *fakeMaster, late time.Duration) {
+	n.t.Helper()
+	cfg := n.cfg
+	cfg.Master = new(*n.master.cfg.Load())
+	cfg.Master.ParseRules = func(string) (policy.Policy, error) {
+		time.Sleep(late)
+		return nil, nil
+	}
+	if err := n.Reconfigure(cfg); err != nil {
+		n.t.Fatal(err)
+	}
+	m.set(func() { m.rules = "slow to read" })
+}
+
+func TestASlowSAGetsNoPathServedThatALateVoucherDrops(t *testing.T) {
+	underMaster(t, func(t *testing.T, n *node, m *fakeMaster) {
+		n.starve(m, maxHold+stalePatience+50*time.Millisecond)
+		n.fabric.SetLink(slowLink, 1)
+		m.name(n.fabric.LID(1))
+		n.fabric.SetFaults(sim.Faults{Latency: 500 * time.Millisecond})
+		n.check(n.path(plainMask, 1))
+	})
+}
+
+func TestTheWaitForAVoucherIsNotTakenFromTheSAsTime(t *testing.T) {
+	underMaster(t, func(t *testing.T, n *node, m *fakeMaster) {
+		m.set(func() { m.delay = time.Minute })
+		n.fabric.SetLink(slowLink, 1)
+		n.fabric.SetFaults(sim.Faults{Latency: 200 * time.Millisecond})
+		n.check(n.path(plainMask, 1))
+	})
+}
+
+func TestAnExpiredPathIsServedOnceALateVoucherHasCome(t *testing.T) {
+	underMaster(t, func(t *testing.T, n *node, m *fakeMaster) {
+		pass(DefaultMasterTTL)
+		n.starve(m, maxHold+stalePatience+50*time.Millisecond)
+		n.fabric.SetFaults(sim.Faults{Silent: true})
+		start := time.Now()
+		if resp, err := n.send(n.path(plainMask, 1)); err != nil || resp.Status() != mad.StatusOK || time.Since(start) > 700*time.Millisecond {
+			t.Errorf("after %v: %v", time.Since(start), err)
+		}
+	})
+}
+
 func TestAPathThatOnlyAwaitsAVoucherIsAHitAndNotStale(t *testing.T) {
 	underMaster(t, func(t *testing.T, n *node, m *fakeMaster) {
-		cfg := n.cfg
-		cfg.Master = new(*n.master.cfg.Load())
-		cfg.Master.ParseRules = func(string) (policy.Policy, error) {
-			time.Sleep(stalePatience + 50*time.Millisecond)
-			return nil, nil
-		}
-		if err := n.Reconfigure(cfg); err != nil {
-			t.Fatal(err)
-		}
-		m.set(func() { m.rules = "slow to read" })
+		n.starve(m, stalePatience+50*time.Millisecond)
 		n.fabric.SetFaults(sim.Faults{Latency: 200 * time.Millisecond})
 		n.checkAtOnce(n.paths(plainMask, 1, 4)...)
 		if stale, hits := n.outcomes(OutcomeStale), n.outcomes(OutcomeHit); stale != 0 || hits != 3 {

@@ -123,11 +123,18 @@ func (m *misses) join(f *flight, q *query) {
 	f.waiters, f.keep, f.question.TTL = append(f.waiters, q), true, q.decision.TTL
 	q.call = &f.call
 	// The time that q has waited for a voucher is not the SA's fault.
-	e.loop.After(&q.timer, max(q.arrived, f.stamp.At)+stalePatience-e.loop.Now(), func() {
-		if m.serveStale(q) {
-			e.fabric.Overdue(f.stamp.At)
-		}
-	})
+	e.loop.After(&q.timer, max(q.arrived, f.stamp.At)+stalePatience-e.loop.Now(), func() { m.fallBack(f, q) })
+}
+
+// fallBack answers q with an expired path, as the SA is late. A master has its say first.
+func (m *misses) fallBack(f *flight, q *query) {
+	switch e := m.e; {
+	case q.ended() || q.decision.Action != policy.Cache:
+	case !e.fabric.Vouched(e.loop.Now()):
+		e.fabric.AwaitVoucher(func() { m.fallBack(f, q) })
+	case m.serveStale(q):
+		e.fabric.Overdue(f.stamp.At)
+	}
 }
 
 // awaitTable counts q towards a table, and reports whether q now waits for one. With an
@@ -163,7 +170,7 @@ func (m *misses) answerWaiters() {
 }
 
 func (m *misses) stale(q *query) mad.Message {
-	if q.ended() || q.decision.Action != policy.Cache || m.e.fabric.Suspicious() {
+	if q.ended() || q.decision.Action != policy.Cache || m.e.fabric.AwaitsVoucher(m.e.loop.Now()) {
 		return nil
 	}
 	return m.e.store.Stale(&q.plan, q.req, &q.decision, m.e.loop.Now())

@@ -31,9 +31,6 @@ func (m *Monitor) AwaitVoucher(f func()) { m.vouchers.Wait(f) }
 // MasterAway reports whether there is a master, which gives no voucher.
 func (m *Monitor) MasterAway() bool { return m.trust.MasterAway() }
 
-// Suspicious reports whether all that is held is in doubt until the master's next word.
-func (m *Monitor) Suspicious() bool { return m.trust.Suspicious() }
-
 // TakeVoucher applies a voucher, or with nil, the news that the master gives none.
 func (m *Monitor) TakeVoucher(v *voucher.Voucher) {
 	switch {

@@ -82,10 +82,6 @@ func (t *Trust) MayServe(now Time) bool { return now < t.master.servesUntil }
 // RenewalDue reports whether a query should ask for a voucher.
 func (t *Trust) RenewalDue(now Time) bool { return now >= t.master.renewAt }
 
-// Suspicious reports whether a difference awaits the master's word. Until that has come, nothing
-// that is held may be served, even if the SA is silent.
-func (t *Trust) Suspicious() bool { return len(t.master.suspects) > 0 }
-
 // HasMaster reports whether there is a master to ask.
 func (t *Trust) HasMaster() bool { return t.master.state != noMaster }
 

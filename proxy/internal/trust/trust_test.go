@@ -105,7 +105,7 @@ func describeState(t *trust.Trust, now trust.Time) string {
 	cover := map[store.Cover]string{store.NoCover: "uncovered", store.Notices: "notices", store.FullCover: "covered"}[v.Cover]
 	return strings.Join(words(word{cover, true}, word{"subscribes", t.Wanted().Ports}, word{"to descriptions", t.Wanted().Descriptions},
 		word{"classes", v.Classes != nil}, word{"lapsed classes", v.LapsedClasses != nil},
-		word{"asks", t.RenewalDue(now)}, word{"waits", !t.MayServe(now)}, word{"suspicious", t.Suspicious()}), ", ")
+		word{"asks", t.RenewalDue(now)}, word{"waits", !t.MayServe(now)}), ", ")
 }
 
 type word struct {
@@ -200,18 +200,18 @@ func TestUnderAMaster(t *testing.T) {
 		},
 
 		"it has announced a difference": {
-			{s, differ(5), "renew", "covered, asks, waits, suspicious"},
-			{s, differ(7), "renew", "covered, asks, waits, suspicious"},
+			{s, differ(5), "renew", "covered, asks, waits"},
+			{s, differ(7), "renew", "covered, asks, waits"},
 			{s, vouch(names(5), func(v *voucher.Voucher) { v.GUIDs = []mad.GUID{7} }), "LIDs [{5 5}], GUID 7", "covered"},
 		},
 		"it has not": {
-			{2 * s, differ(5), "renew", "covered, asks, waits, suspicious"},
-			{2 * s, differ(7), "renew", "covered, asks, waits, suspicious"},
-			{2 * s, vouchAfter(ms, names(7)), "LIDs [{7 7}], renew", "covered, asks, waits, suspicious"},
+			{2 * s, differ(5), "renew", "covered, asks, waits"},
+			{2 * s, differ(7), "renew", "covered, asks, waits"},
+			{2 * s, vouchAfter(ms, names(7)), "LIDs [{7 7}], renew", "covered, asks, waits"},
 			{2 * s, vouch(), "all for difference, 1 unannounced", "covered"},
 		},
 		"it cannot say": {
-			{s, differ(5), "renew", "covered, asks, waits, suspicious"},
+			{s, differ(5), "renew", "covered, asks, waits"},
 			{2 * s, lapse, "lapsed at 1s until 11s, all for difference, handover, 1 unannounced", alone},
 		},
 	} {
