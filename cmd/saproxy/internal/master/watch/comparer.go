@@ -183,7 +183,9 @@ func (c *comparer) noteRole(ctx context.Context, s *session) {
 		all, _ = parsed(ctx, s, wholeTable(mad.AttrSMInfoRecord), mad.ParseSMInfoRecord)
 	}
 	standby := slices.ContainsFunc(all, func(sm mad.SMInfoRecord) bool {
-		return sm.State == mad.SMStandby && (sm.GUID == s.info.Load().GID.GUID() || slices.Contains(view.Others, sm.GUID) || slices.Contains(view.Others, 0))
+		here := sm.GUID == s.info.Load().GID.GUID() || slices.Contains(view.Others, sm.GUID) || slices.Contains(view.Others, 0)
+		// OpenSM lists another SM in the state in which its last sweep found it, which may be that of its start.
+		return here && (sm.State == mad.SMStandby || sm.State == mad.SMDiscovering)
 	})
 	if standby != c.ledger.State().Standby {
 		c.ledger.Update(func(s *ledger.State) { s.Standby = standby })
