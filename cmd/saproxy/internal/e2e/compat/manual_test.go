@@ -174,10 +174,7 @@ func (s *site) awaitCaching(when string) {
 }
 
 func TestTheManualsRolloutRotationAndWayBack(t *testing.T) {
-	eachRelease(t, func(t *testing.T, released, current version) {
-		if !released.hasMaster {
-			t.Skip("this release has no master")
-		}
+	eachReleaseWithMaster(t, func(t *testing.T, released, current version) {
 		s := newSite(t, released, current)
 		s.sm.follow("**1. Build and install.**")
 		s.node.follow("**1. Build and install.**")
@@ -226,10 +223,7 @@ func TestTheManualsRolloutRotationAndWayBack(t *testing.T) {
 }
 
 func TestAReleasedNodeKeepsItsRulesWhenTheyNameHosts(t *testing.T) {
-	eachRelease(t, func(t *testing.T, released, current version) {
-		if !released.hasMaster {
-			t.Skip("this release has no master")
-		}
+	eachReleaseWithMaster(t, func(t *testing.T, released, current version) {
 		m := newMix(t, released, current)
 		m.setRules(denyAll)
 		m.lab.WriteFile("rules.toml", "[[rule]]\nmatch.host = '*'\nttl = '1h'\n")

@@ -111,10 +111,7 @@ func (m *mix) follow() {
 // Each node first has a master of the other version. That is then upgraded or rolled back under
 // it, with the same key and rules, and back again.
 func TestNodesAndMastersOfTwoVersions(t *testing.T) {
-	eachRelease(t, func(t *testing.T, released, current version) {
-		if !released.hasMaster {
-			t.Skip("this release has no master")
-		}
+	eachReleaseWithMaster(t, func(t *testing.T, released, current version) {
 		for name, versions := range map[string][2]version{"a released node": {released, current}, "a released master": {current, released}} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -132,10 +129,7 @@ func TestNodesAndMastersOfTwoVersions(t *testing.T) {
 }
 
 func TestAReleasedNodeFollowsAMasterThatSharesTables(t *testing.T) {
-	eachRelease(t, func(t *testing.T, released, current version) {
-		if !released.hasMaster {
-			t.Skip("this release has no master")
-		}
+	eachReleaseWithMaster(t, func(t *testing.T, released, current version) {
 		m := newMix(t, released, current)
 		m.master.Stop()
 		m.master.Restart("--share-tables")
@@ -148,10 +142,7 @@ func TestAReleasedNodeFollowsAMasterThatSharesTables(t *testing.T) {
 func TestStoredRulesReachAReleasedNode(t *testing.T) {
 	// The rules that end a configuration.
 	rules := regexp.MustCompile(`(?m)^\[\[rule\]\]\n(?:(?:\[\[?rule.*|[^[\n].*)?\n)*\z`)
-	eachRelease(t, func(t *testing.T, released, current version) {
-		if !released.hasMaster {
-			t.Skip("this release has no master")
-		}
+	eachReleaseWithMaster(t, func(t *testing.T, released, current version) {
 		m, tried := newMix(t, released, current), 0
 		for _, text := range released.configs(t) {
 			if text = rules.FindString(text); text == "" {

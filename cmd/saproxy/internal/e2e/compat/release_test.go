@@ -14,16 +14,17 @@ import (
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 )
 
-// releases are the commits whose promises hold. Add each new one.
-var releases = []struct {
+type release struct {
 	commit    string
 	hasMaster bool
-}{{"108ebf0", false}, {"f8e7645", true}}
+}
+
+// releases are the commits whose promises hold. Add each new one.
+var releases = []release{{"108ebf0", false}, {"f8e7645", true}}
 
 // A version is a source tree, and the saproxy built from it.
 type version struct {
 	tree, binary string
-	hasMaster    bool
 	inputs       string // the tree in which its commands run, whose files are the test's input
 }
 
@@ -54,15 +55,27 @@ func missing(t *testing.T, message string) {
 // eachRelease runs a test for each release, with this tree beside it.
 func eachRelease(t *testing.T, test func(t *testing.T, released, current version)) {
 	for _, r := range releases {
-		t.Run(r.commit, func(t *testing.T) {
-			if exec.Command("git", "cat-file", "-e", r.commit+"^{commit}").Run() != nil {
-				missing(t, "this takes git, and a clone that has the released commit "+r.commit)
-			}
-			released, current := build(t, r.commit), build(t, "")
-			released.hasMaster, released.inputs, current.inputs = r.hasMaster, released.tree, released.tree
-			test(t, released, current)
-		})
+		r.run(t, test)
 	}
+}
+
+func eachReleaseWithMaster(t *testing.T, test func(t *testing.T, released, current version)) {
+	for _, r := range releases {
+		if r.hasMaster {
+			r.run(t, test)
+		}
+	}
+}
+
+func (r release) run(t *testing.T, test func(t *testing.T, released, current version)) {
+	t.Run(r.commit, func(t *testing.T) {
+		if exec.Command("git", "cat-file", "-e", r.commit+"^{commit}").Run() != nil {
+			missing(t, "this takes git, and a clone that has the released commit "+r.commit)
+		}
+		released, current := build(t, r.commit), build(t, "")
+		released.inputs, current.inputs = released.tree, released.tree
+		test(t, released, current)
+	})
 }
 
 // build makes a commit, or with none this tree, the first time that a test needs it.

@@ -100,9 +100,14 @@ func findShim(t T) string {
 
 func missing(t T, what string) {
 	t.Helper()
-	giveUp := t.Skipf
+	giveUp(t, "%s is not installed: apt-get install ibsim-utils libumad2sim0 opensm infiniband-diags gcc libc6-dev", what)
+}
+
+// giveUp skips a test that this machine cannot run, except in CI, which must not pass without it.
+func giveUp(t T, format string, args ...any) {
+	t.Helper()
 	if os.Getenv("CI") == "true" {
-		giveUp = t.Fatalf
+		t.Fatalf(format, args...)
 	}
-	giveUp("%s is not installed: apt-get install ibsim-utils libumad2sim0 opensm infiniband-diags gcc libc6-dev", what)
+	t.Skipf(format, args...)
 }

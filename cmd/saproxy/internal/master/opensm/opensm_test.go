@@ -176,7 +176,7 @@ func TestAProcesssStart(t *testing.T) {
 	before := time.Now()
 	cmd := exec.Command("sleep", "60")
 	if err := cmd.Start(); err != nil {
-		t.Skip(err)
+		t.Fatal(err)
 	}
 	dir, after := fmt.Sprint("/proc/", cmd.Process.Pid), time.Now()
 	got, ran := started(dir), Local{}.Running(Process{Root: dir + "/root"})
