@@ -12,10 +12,9 @@ import (
 // An operator who has only 'fleet log' must be able to tell what happened.
 func TestTheLogTellsTheStoryOfANight(t *testing.T) {
 	t.Parallel()
-	const rebooted, flapping, dead lab.Host = 4, 5, 7
+	const rebooted, flapping, dead lab.Host = 4, 5, 2
 	f := &fabric{Lab: lab.New(t, 8)}
 	f.sm = f.StartSM(lab.SMConfig{Priority: 10, QoSPolicy: qosPolicy})
-	startStandby(f)
 	m := f.StartMaster(masterHost, f.sm)
 	m.Await("full coverage", func() bool { return m.Status().FullCoverage })
 
@@ -31,6 +30,7 @@ func TestTheLogTellsTheStoryOfANight(t *testing.T) {
 	pull := func(h lab.Host) { stage(fmt.Sprintf(` left .* %v `, h), func() { f.Unlink(h) }) }
 	plug := func(h lab.Host) { stage(fmt.Sprintf(` came .* %v `, h), func() { f.Relink(h) }) }
 
+	pull(dead)
 	pull(rebooted)
 	plug(rebooted)
 	for range 4 {
@@ -38,7 +38,7 @@ func TestTheLogTellsTheStoryOfANight(t *testing.T) {
 		plug(flapping)
 	}
 	stage(` edit +everything `, func() { f.editPolicy(t, editedPolicy); f.sm.Sweep() })
-	pull(dead)
+	startStandby(f) // no sooner: under ibsim its start can stall the SM's sweeps
 	stage(` sm +everything `, f.sm.Crash)
 
 	tells := func(story string, args ...string) string {
@@ -50,17 +50,16 @@ func TestTheLogTellsTheStoryOfANight(t *testing.T) {
 		}
 		return out
 	}
-	night := tells(` left +paths +host4 \(LID \d+\)
+	night := tells(` left +paths +host\[?2
  came +paths +host4 \(LID
  flapped +paths +host5 \(LID \d+\): left and came, 4 times
  edit +everything +[^\n]*qos-policy.conf
- left +paths +host7 \(LID
  sm +everything +[^\n]*host3
-not back: host7 `)
+not back: host2 `)
 	if !strings.Contains(night, " sweep ") || strings.Contains(night, " difference ") || strings.Count(night, "\n") > 30 {
 		t.Error("the night has no sweep, or an unexplained difference, or is too long")
 	}
-	if out := tells(" left +paths +host7 \nnot back", dead.String()); strings.Contains(out, "host4") {
+	if out := tells(" left +paths +host2 \nnot back", dead.String()); strings.Contains(out, "host4") {
 		t.Error("the log of one host names another")
 	}
 	if n := len(regexp.MustCompile(`kind=left .*host5 `).FindAllString(m.Output(), -1)); n != 4 {
