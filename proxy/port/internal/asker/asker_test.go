@@ -2,6 +2,7 @@ package asker
 
 import (
 	"errors"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,10 +19,18 @@ type bench struct {
 	port.Agent
 	t        *testing.T
 	link     *link.Link
-	wire     []mad.Message
 	answers  []uint32 // the TIDs of those that the handler got
 	agents   chan struct{}
 	openFail error
+
+	mu   sync.Mutex // the link's timers transmit too
+	wire []mad.Message
+}
+
+func (b *bench) sent() []mad.Message {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.wire
 }
 
 type countedAgent struct {
@@ -38,6 +47,8 @@ func onBench(t *testing.T, test func(*testing.T, *bench)) {
 	synctest.Test(t, func(t *testing.T) {
 		b := &bench{t: t, agents: make(chan struct{}, 1000)}
 		b.link = link.New(link.Config{MaxAwaited: limit, Transmit: func(p []byte, _ port.Addr) error {
+			b.mu.Lock()
+			defer b.mu.Unlock()
 			b.wire = append(b.wire, append(mad.Message(nil), p...))
 			return nil
 		}})
@@ -93,11 +104,11 @@ func (b *bench) wantAgents(want int) {
 
 func TestUnansweredRequestsHoldUpNoneAndStayValid(t *testing.T) {
 	onBench(t, func(t *testing.T, b *bench) {
-		if b.ask(0, 10*limit); len(b.wire) != 10*limit {
-			t.Fatalf("%d requests were sent", len(b.wire))
+		if b.ask(0, 10*limit); len(b.sent()) != 10*limit {
+			t.Fatalf("%d requests were sent", len(b.sent()))
 		}
 		time.Sleep(59 * time.Second)
-		if b.answer(b.wire...); len(b.answers) != 10*limit {
+		if b.answer(b.sent()...); len(b.answers) != 10*limit {
 			t.Errorf("%d answers came", len(b.answers))
 		}
 		b.wantAgents(1)
@@ -109,7 +120,7 @@ func TestOneAgentDoesWhileAnswersCome(t *testing.T) {
 		for tid := range 10 * limit {
 			b.ask(tid, tid+1)
 			b.wantAgents(1)
-			b.answer(b.wire[tid])
+			b.answer(b.sent()[tid])
 		}
 	})
 }
@@ -131,8 +142,8 @@ func TestAtTheBoundTheOldestRequestsGiveWay(t *testing.T) {
 		const all = (maxAgents + 2) * limit
 		b.ask(0, all)
 		b.wantAgents(maxAgents)
-		if b.answer(b.wire...); len(b.wire) != all || len(b.answers) != maxAgents*limit || b.answers[0] != 2*limit {
-			t.Errorf("%d requests were sent, and the answers were %v", len(b.wire), b.answers)
+		if b.answer(b.sent()...); len(b.sent()) != all || len(b.answers) != maxAgents*limit || b.answers[0] != 2*limit {
+			t.Errorf("%d requests were sent, and the answers were %v", len(b.sent()), b.answers)
 		}
 	})
 }
@@ -140,18 +151,18 @@ func TestAtTheBoundTheOldestRequestsGiveWay(t *testing.T) {
 func TestWithoutAFurtherAgentARequestWaitsItsTurn(t *testing.T) {
 	onBench(t, func(t *testing.T, b *bench) {
 		b.openFail = errors.New("too many open files")
-		if b.ask(0, limit+2); len(b.wire) != limit {
-			t.Fatalf("%d requests were sent", len(b.wire))
+		if b.ask(0, limit+2); len(b.sent()) != limit {
+			t.Fatalf("%d requests were sent", len(b.sent()))
 		}
-		if b.answer(b.wire[0]); len(b.wire) != limit+1 {
-			t.Fatalf("after an answer, %d requests were sent", len(b.wire))
+		if b.answer(b.sent()[0]); len(b.sent()) != limit+1 {
+			t.Fatalf("after an answer, %d requests were sent", len(b.sent()))
 		}
 		time.Sleep(time.Minute)
-		if synctest.Wait(); len(b.wire) != limit+2 {
-			t.Fatalf("after the timeouts, %d requests were sent", len(b.wire))
+		if synctest.Wait(); len(b.sent()) != limit+2 {
+			t.Fatalf("after the timeouts, %d requests were sent", len(b.sent()))
 		}
 		time.Sleep(59 * time.Second) // its timeout began when it was sent
-		if b.answer(b.wire[limit+1]); len(b.answers) != 2 {
+		if b.answer(b.sent()[limit+1]); len(b.answers) != 2 {
 			t.Errorf("the answers were %v", b.answers)
 		}
 	})

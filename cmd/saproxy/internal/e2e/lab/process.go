@@ -100,7 +100,7 @@ func findShim(t T) string {
 
 func missing(t T, what string) {
 	t.Helper()
-	giveUp(t, "%s is not installed: apt-get install ibsim-utils libumad2sim0 opensm infiniband-diags gcc libc6-dev", what)
+	giveUp(t, "%s is not installed: docs/testing.md names the packages", what)
 }
 
 // giveUp skips a test that this machine cannot run, except in CI, which must not pass without it.
