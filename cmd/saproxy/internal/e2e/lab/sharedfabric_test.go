@@ -34,8 +34,8 @@ const (
 	sharingHost lab.Host = 1 // the master's
 	firstNode   lab.Host = 2
 
-	firstAlias mad.GUID = 0x0002c90400000000
-	maxAliases          = 2
+	firstAlias = mad.GUID(0x0002c90400000000)
+	maxAliases = 2
 
 	// The TCP ports that the drawn policies have rules for.
 	storagePort, messagingPort = 4420, 988
