@@ -39,6 +39,8 @@ type world struct {
 	results []result
 	rounds  []round
 	status  proxy.Status
+	// leftToMaster means that the node has withdrawn from notices. If that was lost, Reports still come, and nobody takes them.
+	leftToMaster bool
 }
 
 // round is what the SA had done when a round ended.
@@ -150,7 +152,10 @@ func (w *world) fate(p sim.Packet) sim.Fate {
 	default:
 		lost = w.rand.IntN(3) == 0
 	}
-	if notice, _ := mad.ParseNotice(m.Data()); m.Method() == mad.Report && !w.masters.at(p.DLID) {
+	if info, _ := mad.ParseInformInfo(m.Data()); m.Attr() == mad.AttrInformInfo && m.Method() == mad.Set && info.Trap == mad.TrapPortUp && !w.masters.at(p.SLID) {
+		w.leftToMaster = w.masters != nil && !info.Subscribe
+	}
+	if notice, _ := mad.ParseNotice(m.Data()); m.Method() == mad.Report && !w.masters.at(p.DLID) && !w.leftToMaster {
 		if gid, ok := notice.Subject(); ok && lost {
 			w.note(event{kind: reportLost, port: gid})
 		} else if ok {
