@@ -82,7 +82,7 @@ ROWS ?= .
 BENCH = $(GO) test -v -count 1 -timeout 0 -run '^$$' -bench '$(ROWS)'
 bench:
 	$(BENCH) -benchtime 1x ./cmd/saproxy/internal/bench -scale -run '^TestScale.*($(ROWS))'
-	$(BENCH) -benchtime 1x -p 1 ./cmd/saproxy/internal/e2e/lab ./proxy/internal/replica
+	$(BENCH) -benchtime 1x -p 1 ./cmd/saproxy/internal/e2e/lab ./cmd/saproxy/internal/master/share ./proxy/internal/replica
 	$(BENCH) -benchmem ./proxy
 
 .PHONY: soak

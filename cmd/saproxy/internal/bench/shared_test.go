@@ -23,7 +23,7 @@ const hugeFabric = 48_000
 
 var masterCores = flag.Int("master-cores", 8, "cores that sign vouchers in the scale runs of shared tables")
 
-// What a master's replies cost it. The first is measured by BenchmarkMasterLoad; the others
+// What a master's replies cost it. The first is BenchmarkMasterLoad's on a 2.0 GHz core; the others
 // are assumed, as the kernel sends a document's segments.
 const (
 	voucherCost = 83 * time.Microsecond
