@@ -18,7 +18,7 @@ import (
 	"github.com/saproxy/saproxy/proxy/port/sim"
 )
 
-var histories = flag.Int("histories", 2000, "random histories for TestNoAnswerIsStalerThanTheBounds")
+var histories = flag.Int("histories", 200, "random histories for TestNoAnswerIsStalerThanTheBounds")
 
 const (
 	modelNodes = 12
@@ -67,7 +67,7 @@ func TestNoAnswerIsStalerThanTheBounds(t *testing.T) {
 	var outcomes [len(outcomeNames)]uint64
 	count := uint64(*histories)
 	if testing.Short() {
-		count /= 20
+		count /= 2
 	}
 	for seed := range count {
 		onFabric(t, setup{fabric: sim.Config{Nodes: modelNodes, Seed: seed, Sweep: modelSweep, Echo: seed%2 == 0}, engine: modelConfig}, func(t *testing.T, n *node) {

@@ -2,6 +2,9 @@ package lab_test
 
 import (
 	"context"
+	"flag"
+	"runtime"
+	"strconv"
 	"testing"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
@@ -12,6 +15,8 @@ import (
 
 func TestMain(m *testing.M) {
 	defer lab.RemoveBinary()
+	// These tests mostly wait, so more can run at once than a small machine has cores. -parallel still overrides it.
+	flag.Set("test.parallel", strconv.Itoa(max(4, runtime.GOMAXPROCS(0))))
 	m.Run()
 }
 

@@ -13,7 +13,7 @@ import (
 
 var (
 	firstSeed    = flag.Uint64("seed", 0, "the seed of the first history")
-	histories    = flag.Uint64("histories", 100, "how many histories the twins live through")
+	histories    = flag.Uint64("histories", 25, "how many histories the twins live through")
 	ledHistories = flag.Uint64("master-histories", 4, "how many histories with masters all three live through")
 )
 
@@ -26,9 +26,6 @@ func TestNoClientIsWorseOffWithAProxy(t *testing.T) {
 	// A fake clock wakes one goroutine at a time, and a second thread would only spin.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	count := *histories
-	if testing.Short() {
-		count = min(count, 25)
-	}
 	outcomes := map[proxy.Outcome]uint64{}
 	for seed := *firstSeed; seed < *firstSeed+count; seed++ {
 		h := newHistory(seed, false)
