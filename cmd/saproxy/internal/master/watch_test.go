@@ -81,6 +81,31 @@ func TestARebootNamesOnlyThatPort(t *testing.T) {
 	}
 }
 
+// A node may have fetched the LID that a port had in between, which no reading shows.
+func TestLIDsThatMayHaveChangedTwiceDropEverything(t *testing.T) {
+	for name, change := range map[string]func(*world){
+		"one port, in two sweeps": func(w *world) {
+			for _, lid := range []mad.LID{20000, 20001} {
+				w.SetLID(7, lid)
+				w.Sweep()
+				time.Sleep(sweepBound / 3)
+			}
+		},
+		"two ports": func(w *world) { w.SetLID(6, 20000); w.SetLID(7, 20001); w.Sweep() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			run(t, setup{}, func(w *world) {
+				w.drop(mad.AttrNodeRecord, mad.GetTable)
+				change(w)
+				w.SetFilter(nil)
+				if n := w.flushesIn(quietBound); n != 1 {
+					w.Errorf("nodes dropped everything %d times", n)
+				}
+			})
+		})
+	}
+}
+
 func TestALIDChangeWithoutANotice(t *testing.T) {
 	for name, s := range setups {
 		t.Run(name, func(t *testing.T) {

@@ -95,6 +95,7 @@ func (p *Port) settings() settings {
 type difference struct {
 	left, came []mad.NodeRecord
 	changed    map[string][]mad.LID // by cause
+	renumbered []mad.GUID           // those of them that have another LID
 	torn       []mad.LID            // in the table of nodes twice, and in that of PortInfos once
 	renamed    [][2]Port            // before and after
 }
@@ -113,7 +114,7 @@ func (r *Reading) compare(old *Reading) difference {
 		cause := ""
 		switch sameWay := r.noLinks.None() == old.noLinks.None(); {
 		case was.LID != p.LID:
-			cause = "its LID changed"
+			cause, d.renumbered = "its LID changed", append(d.renumbered, p.PortGUID)
 		case sameWay && was.Info.LID != p.Info.LID: // it left or came between two tables of a reading
 			d.torn = append(d.torn, p.LID)
 			continue
