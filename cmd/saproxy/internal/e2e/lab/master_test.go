@@ -30,8 +30,8 @@ type led struct {
 	master *lab.Master
 }
 
-func newLed(t *testing.T, s scenario, hosts int) *led {
-	f := &fabric{Lab: lab.New(t, hosts)}
+func newLed(t *testing.T, s scenario, l *lab.Lab) *led {
+	f := &fabric{Lab: l}
 	f.sm = f.StartSM(s.sm)
 	if s.prepare != nil {
 		s.prepare(f)
@@ -88,14 +88,20 @@ func (f *fabric) editPolicy(t testing.TB, policy string) {
 
 var editedPolicy = strings.Replace(qosPolicy, "sl: 4", "sl: 7", 1)
 
-// makeRing joins the leaves of a small tree in a ring. In a tree, LASH needs only one SL.
-func makeRing(l *lab.Lab, hosts int) {
-	for leaf := range hosts / 4 {
+const ringHosts = 32
+
+// newRing starts a fabric whose leaves form a ring. In a tree, LASH needs only one SL.
+// The SM must start afterwards: OpenSM's LASH can crash when cables move during a sweep.
+func newRing(t *testing.T) *lab.Lab {
+	const leaves = ringHosts / 4
+	l := lab.New(t, ringHosts)
+	for leaf := range leaves {
 		l.Console("Unlink \"leaf%d\"[5]\nUnlink \"leaf%[1]d\"[6]", leaf)
 	}
-	for leaf := range hosts / 4 {
-		l.Console(`Link "leaf%d"[5] "leaf%d"[6]`, leaf, (leaf+1)%(hosts/4))
+	for leaf := range leaves {
+		l.Console(`Link "leaf%d"[5] "leaf%d"[6]`, leaf, (leaf+1)%leaves)
 	}
+	return l
 }
 
 // The times are logged, not asserted: TestModelWithMasters holds the bounds on a fake clock.
@@ -114,7 +120,7 @@ func TestNodeFollowsOpenSMUnderAMaster(t *testing.T) {
 	) {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
-			l := newLed(t, s, 8)
+			l := newLed(t, s, lab.New(t, 8))
 			first := l.sm
 			t.Logf("agreed %v after the SA", l.follow(func() { s.change(l.fabric) }).Round(time.Millisecond))
 			if l.sm == first {
@@ -130,11 +136,9 @@ func TestNodeFollowsOpenSMUnderAMaster(t *testing.T) {
 
 	t.Run("LASH", func(t *testing.T) {
 		t.Parallel()
-		const hosts = 32
-		ring := func(f *fabric) { makeRing(f.Lab, hosts); f.sm.Sweep() }
-		l := newLed(t, scenario{sm: lab.SMConfig{QoSPolicy: "\n", Options: []string{"routing_engine lash"}}, prepare: ring}, hosts)
+		l := newLed(t, scenario{sm: lab.SMConfig{QoSPolicy: "\n", Options: []string{"routing_engine lash"}}}, newRing(t))
 		l.queries = nil
-		for h := lab.Host(0); h < hosts; h += 4 {
+		for h := lab.Host(0); h < ringHosts; h += 4 {
 			l.queries = append(l.queries, ipoib(h, mad.DefaultPKey))
 		}
 		old := l.hold()
@@ -167,7 +171,7 @@ func TestNodeFollowsChangesWithoutASweep(t *testing.T) {
 	t.Run("a port gets an alias GUID", func(t *testing.T) {
 		t.Parallel()
 		const alias = 0x0002c903000000aa
-		l := newLed(t, scenario{}, 8)
+		l := newLed(t, scenario{}, lab.New(t, 8))
 		l.queries = []mad.Message{mad.NewRequest(mad.Get, mad.AttrPathRecord, mad.PathSGID|mad.PathDGID,
 			mad.PathRecord{SGID: local.GID(), DGID: mad.NewGID(mad.DefaultPrefix, alias)}.Append(nil))}
 		old := l.hold()
@@ -184,7 +188,7 @@ func TestNodeFollowsChangesWithoutASweep(t *testing.T) {
 		free := must(net.Listen("tcp", "127.0.0.1:0"))(t)
 		console := free.Addr().(*net.TCPAddr)
 		free.Close()
-		l := newLed(t, scenario{sm: lab.SMConfig{QoSPolicy: qosPolicy, Options: []string{"console loopback", fmt.Sprint("console_port ", console.Port)}}}, 8)
+		l := newLed(t, scenario{sm: lab.SMConfig{QoSPolicy: qosPolicy, Options: []string{"console loopback", fmt.Sprint("console_port ", console.Port)}}}, lab.New(t, 8))
 		l.editPolicy(t, editedPolicy)
 		l.master.Await("the edit", func() bool { return l.master.Status().EditPending != "" })
 		old := l.hold()
@@ -199,7 +203,7 @@ func TestNodeFollowsChangesWithoutASweep(t *testing.T) {
 
 func TestRebootsDropOnlyTheirOwnPaths(t *testing.T) {
 	t.Parallel()
-	l := newLed(t, scenario{sm: lab.SMConfig{CutTables: true}}, 16)
+	l := newLed(t, scenario{sm: lab.SMConfig{CutTables: true}}, lab.New(t, 16))
 	l.queries = nil
 	for h := lab.Host(8); h < 16; h++ {
 		l.queries = append(l.queries, ipoib(h, mad.DefaultPKey))
@@ -239,7 +243,7 @@ func TestNodeOutlivesItsMaster(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			l := newLed(t, scenario{}, 8)
+			l := newLed(t, scenario{}, lab.New(t, 8))
 			held := l.hold()
 			fault.begin(l)
 			var longest time.Duration

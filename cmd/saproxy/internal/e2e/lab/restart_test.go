@@ -31,7 +31,7 @@ func TestAnIdleNodeMissesNothingWhileItsMasterRestarts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			l := newLed(t, scenario{sm: firstLIDs}, 8)
+			l := newLed(t, scenario{sm: firstLIDs}, lab.New(t, 8))
 			old := l.hold()
 			time.Sleep(time.Second) // the life of its voucher
 			l.master.Kill()
@@ -51,7 +51,7 @@ func TestAnIdleNodeMissesNothingWhileItsMasterRestarts(t *testing.T) {
 // The new master must come to the same reading of OpenSM as the old, and tell all it has seen since.
 func TestAMastersRestartCostsAnIdleNodeOnlyWhatChanged(t *testing.T) {
 	t.Parallel()
-	l := newLed(t, scenario{}, 8)
+	l := newLed(t, scenario{}, lab.New(t, 8))
 	old := l.hold()
 	time.Sleep(time.Second) // the life of its voucher
 	l.master.Kill()

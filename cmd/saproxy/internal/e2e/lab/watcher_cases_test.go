@@ -180,11 +180,8 @@ func TestWatcherCoversSitesWithLittleToGoBy(t *testing.T) {
 
 func TestWatcherChecksTheEngineThatItIsTold(t *testing.T) {
 	w := newWatched(t)
-	const hosts = 32
-	w.Lab = lab.New(t, hosts)
+	w.Lab = newRing(t)
 	w.startSM(lab.SMConfig{Options: []string{"routing_engine lash"}})
-	makeRing(w.Lab, hosts)
-	w.sm.Sweep()
 	w.start("--opensm-config", w.WriteFile("key.conf", ""), "--routing-engine", "minhop")
 	w.awaitStatus("the doubt", func(s master.Status) bool { return strings.Contains(s.Limits["routing engine"], "different SLs") })
 }
