@@ -81,42 +81,24 @@ func TestARebootNamesOnlyThatPort(t *testing.T) {
 	}
 }
 
-// A node may have fetched the LID that a port had in between, which no reading shows.
-func TestLIDsThatMayHaveChangedTwiceDropEverything(t *testing.T) {
-	for name, change := range map[string]func(*world){
-		"one port, in two sweeps": func(w *world) {
-			for _, lid := range []mad.LID{20000, 20001} {
-				w.SetLID(7, lid)
-				w.Sweep()
-				time.Sleep(sweepBound / 3)
-			}
-		},
-		"two ports": func(w *world) { w.SetLID(6, 20000); w.SetLID(7, 20001); w.Sweep() },
-	} {
-		t.Run(name, func(t *testing.T) {
-			run(t, setup{}, func(w *world) {
-				w.drop(mad.AttrNodeRecord, mad.GetTable)
-				change(w)
-				w.SetFilter(nil)
-				if n := w.flushesIn(quietBound); n != 1 {
-					w.Errorf("nodes dropped everything %d times", n)
-				}
-			})
-		})
-	}
-}
-
-func TestALIDChangeWithoutANotice(t *testing.T) {
+// A node may have fetched the LID that the port had in between, which no reading shows.
+func TestALIDChangeWithoutANoticeDropsEverything(t *testing.T) {
 	for name, s := range setups {
 		t.Run(name, func(t *testing.T) {
 			run(t, s, func(w *world) {
-				old, bound := w.LID(7), sweepBound
+				bound := sweepBound
 				if s.faults.Trust != 0 { // it shows no sweep
 					bound = quietBound
 				}
 				w.SetLID(7, 20000)
+				w.SetLID(7, 20008)
 				w.Sweep()
-				w.names(w.after(bound), s.lmc, old, 20000)
+				if v := w.after(bound); !v.Everything {
+					w.Errorf("only %v were named", v.LIDs)
+				}
+				if n := w.flushesIn(quietBound); n != 0 {
+					w.Errorf("nodes dropped everything %d more times", n)
+				}
 			})
 		})
 	}
@@ -209,10 +191,9 @@ func TestNoVoucherWithoutTheSA(t *testing.T) {
 		if reply := w.client.exchange(mad.VoucherRequest{}.Message()); reply.Status() != mad.StatusBusy || w.master.Status().Watching {
 			w.Errorf("status %v", reply.Status())
 		}
-		old := w.LID(7)
-		w.SetLID(7, 999)
+		w.SetLink(sim.Link{MTU: 3}, 7)
 		w.SetFaults(sim.Faults{})
-		w.names(w.after(sweepBound), 0, old, 999)
+		w.names(w.after(sweepBound), 0, w.LID(7))
 	})
 }
 

@@ -136,10 +136,9 @@ func (c *comparer) compareRoutes(ctx context.Context, s *session, old, r *Readin
 
 // apply invalidates the ports that differ.
 func (c *comparer) apply(d difference, r *Reading) {
-	// Nodes are told LIDs, and may hold one that a port had only between two readings. That is possible
-	// after several sweeps. The count of those can lag, so it is also assumed when the SM renumbers several ports.
-	unannounced := slices.DeleteFunc(d.renumbered, func(guid mad.GUID) bool { return c.directory.movedSince(c.last.began, guid) })
-	if len(unannounced) > 1 || len(unannounced) == 1 && r.Sweeps > c.last.Sweeps+1 {
+	// Nodes are told LIDs, and may hold one that a port had only between two readings.
+	// After a reboot, a notice has named each of those. Nothing has for a port that stayed up.
+	if slices.ContainsFunc(d.renumbered, func(guid mad.GUID) bool { return !c.directory.movedSince(c.last.began, guid) }) {
 		c.directory.invalidateAll(history.Changed, "the SM renumbered ports that stayed up")
 	}
 	for kind, nodes := range map[history.Kind][]mad.NodeRecord{history.Left: d.left, history.Came: d.came} {
