@@ -12,12 +12,14 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 )
 
 func TestGoAPI(t *testing.T) {
 	const module = "github.com/saproxy/saproxy"
 	if _, err := exec.LookPath("apidiff"); err != nil {
-		missing(t, `apidiff is missing: "make compat" installs it`)
+		harness.GiveUp(t, `apidiff is missing: "make compat" installs it`)
 	}
 	eachRelease(t, func(t *testing.T, released, current version) {
 		api := filepath.Join(t.TempDir(), "api")

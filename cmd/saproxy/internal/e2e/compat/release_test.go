@@ -43,15 +43,6 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// missing skips the test, except in CI, which must not pass without it.
-func missing(t *testing.T, message string) {
-	t.Helper()
-	if os.Getenv("CI") != "" {
-		t.Fatal(message)
-	}
-	t.Skip(message)
-}
-
 // eachRelease runs a test for each release, with this tree beside it.
 func eachRelease(t *testing.T, test func(t *testing.T, released, current version)) {
 	for _, r := range releases {
@@ -70,7 +61,7 @@ func eachReleaseWithMaster(t *testing.T, test func(t *testing.T, released, curre
 func (r release) run(t *testing.T, test func(t *testing.T, released, current version)) {
 	t.Run(r.commit, func(t *testing.T) {
 		if exec.Command("git", "cat-file", "-e", r.commit+"^{commit}").Run() != nil {
-			missing(t, "this takes git, and a clone that has the released commit "+r.commit)
+			harness.GiveUp(t, "this takes git, and a clone that has the released commit %s", r.commit)
 		}
 		released, current := build(t, r.commit), build(t, "")
 		released.inputs, current.inputs = released.tree, released.tree

@@ -3,6 +3,7 @@
 package harness
 
 import (
+	"os"
 	"runtime"
 	"time"
 )
@@ -24,6 +25,15 @@ type T interface {
 	Logf(format string, args ...any)
 	Fatalf(format string, args ...any)
 	Skipf(format string, args ...any)
+}
+
+// GiveUp skips a test that this machine cannot run, except in CI, which must not pass without it.
+func GiveUp(t T, format string, args ...any) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf(format, args...)
+	}
+	t.Skipf(format, args...)
 }
 
 // Await polls until done reports true, and returns how long that took.

@@ -10,12 +10,13 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/lab"
 )
 
 func needTshark(t testing.TB) {
-	if _, err := exec.LookPath("tshark"); err != nil && os.Getenv("CI") != "true" {
-		t.Skip("tshark is not installed")
+	if _, err := exec.LookPath("tshark"); err != nil {
+		harness.GiveUp(t, "tshark is not installed")
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/saproxy/saproxy/cmd/saproxy/internal/e2e/harness"
 	"github.com/saproxy/saproxy/mad"
 )
 
@@ -57,7 +58,7 @@ func (l *Lab) StartSM(cfg SMConfig) *SM {
 	preload := "LD_PRELOAD="
 	if cfg.Container {
 		if out, err := l.command(dir, Program(l.t, "unshare"), "-Urm", "true").CombinedOutput(); err != nil {
-			giveUp(l.t, "a container takes user namespaces: %v: %s", err, out)
+			harness.GiveUp(l.t, "a container takes user namespaces: %v: %s", err, out)
 		}
 		cmd = l.command(dir, Program(l.t, "unshare"), "-Urm", "sh", "-c", `mount --bind . /etc/opensm && LD_PRELOAD="$SM_PRELOAD" exec "$0"`, cmd.Path)
 		preload = "SM_PRELOAD="

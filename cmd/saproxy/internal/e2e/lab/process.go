@@ -100,14 +100,5 @@ func findShim(t T) string {
 
 func missing(t T, what string) {
 	t.Helper()
-	giveUp(t, "%s is not installed: docs/testing.md names the packages", what)
-}
-
-// giveUp skips a test that this machine cannot run, except in CI, which must not pass without it.
-func giveUp(t T, format string, args ...any) {
-	t.Helper()
-	if os.Getenv("CI") == "true" {
-		t.Fatalf(format, args...)
-	}
-	t.Skipf(format, args...)
+	harness.GiveUp(t, "%s is not installed: docs/testing.md names the packages", what)
 }
