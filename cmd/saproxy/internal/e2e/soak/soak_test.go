@@ -26,7 +26,7 @@ var (
 const (
 	nodes, proxies = 48, 4
 	sweep          = 50 * time.Millisecond
-	// maxGrowth is how much the live heap may grow after the first third of a run.
+	// maxGrowth is how much the live heap, without the test's record of answers, may grow after the first third of a run.
 	maxGrowth = 4 << 20
 )
 
@@ -127,7 +127,7 @@ func (s *soak) run(t *testing.T, withMasters bool, elapsed func() time.Duration)
 		}
 		s.operating <- struct{}{}
 		defer func() { <-s.operating }()
-		return harness.LiveHeap(), runtime.NumGoroutine()
+		return harness.LiveHeap() - s.truth.size(), runtime.NumGoroutine()
 	}
 	warmHeap, warmGoroutines := runUntil(*length / 12)
 	heap, goroutines := runUntil(*length / 4)

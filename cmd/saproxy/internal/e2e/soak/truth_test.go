@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"time"
+	"unsafe"
 
 	"github.com/saproxy/saproxy/cmd/saproxy/internal/bench"
 	"github.com/saproxy/saproxy/mad"
@@ -56,6 +57,19 @@ func (t *truth) record(change string, bound time.Duration) {
 			q.former, q.current = append(q.former, formerAnswer{q.current, change, now, bound}), answer
 		}
 	}
+}
+
+// size returns the bytes that the former answers take. It grows for as long as they are kept.
+func (t *truth) size() (bytes int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, q := range t.questions {
+		bytes += int64(cap(q.former)) * int64(unsafe.Sizeof(formerAnswer{}))
+		for _, f := range q.former {
+			bytes += int64(cap(f.answer))
+		}
+	}
+	return bytes
 }
 
 // disturb runs something that can make the proxies miss a notice. The bounds that are
