@@ -94,6 +94,7 @@ func TestWatchersGetNoticesOfLaterPortsToo(t *testing.T) {
 	}
 	f.plug("a:1", &device{})
 	f.rescan()
+	f.await("both watchers follow the port", func() bool { ports := f.status().Ports; return len(ports) == 1 && ports[0].Subscribers == 2 })
 	f.await("the daemon subscribes", func() bool { return f.fabric.Stats().Subscriptions > 0 && f.status().Ports[0].SA.InFlight == 0 })
 
 	for node := 5; len(streams) > 0; node++ {
