@@ -104,6 +104,20 @@ func TestALIDChangeWithoutANoticeDropsEverything(t *testing.T) {
 	}
 }
 
+// The master may start when a sweep has too few SMPs left to show. An alias stands for its last changes.
+func TestTheFirstReadingIsRepeated(t *testing.T) {
+	run(t, setup{remote: true}, func(w *world) {
+		w.master.Close()
+		w.master, _ = w.site.Start(1)
+		w.after(200 * time.Millisecond)
+		if w.master.Status().Ports == 0 {
+			w.Fatal("the first reading has not ended")
+		}
+		w.SetAlias(7, 1, 0xabc)
+		w.names(w.after(sweepBound), 0, w.LID(7))
+	})
+}
+
 func TestChangesOfOnePort(t *testing.T) {
 	for name, c := range map[string]struct {
 		setup

@@ -69,6 +69,7 @@ func TestAHostWithEightPortsAndAFailover(t *testing.T) {
 	contains(t, screen(0, append([]string{"doctor"}, ports...)...), "sib[7-10]:1 master")
 	contains(t, fleet(active, 0, "status"), "1 in contact (4 ports)")
 	contains(t, fleet(active, 0, "flush"), "4 ports of 1 host")
+	spare.Await(t, "the active SM to list the standby", func() bool { return spare.status(t).Standby })
 	contains(t, fleet(spare, 0, "status", "--check"), "ok: standby")
 	contains(t, fleet(spare, 1, "flush"), fmt.Sprint("the SM at LID ", smNode.lid(t)))
 
@@ -76,7 +77,7 @@ func TestAHostWithEightPortsAndAFailover(t *testing.T) {
 	second.waitUp(t)
 	active.Await(t, "the new SM", func() bool { status := active.status(t); return status.Watching && status.SM == standby.guid() })
 	before := active.status(t).Changes.Everything
-	contains(t, fleet(active, 1, "flush"), "no node asks this master", spare.status(t).SMHost)
+	contains(t, fleet(active, 1, "flush"), "no node asks this master", fmt.Sprintf("run it on node%d", standby))
 	if active.status(t).Changes.Everything == before {
 		t.Error("the flush is not in the journal")
 	}

@@ -37,6 +37,7 @@ type comparer struct {
 	engine  engineCheck
 	renamed map[mad.LID]rename
 	applied time.Time // when it last invalidated the ports that differed
+	newSM   bool      // whose tables have not been read yet
 
 	last *Reading // empty until the first
 	err  error    // of the last try
@@ -54,7 +55,7 @@ func newComparer(p parts, n *notices) comparer {
 
 // forget is for a new SM.
 func (c *comparer) forget() {
-	c.engine = engineCheck{}
+	c.engine, c.newSM = engineCheck{}, true
 	clear(c.tables)
 	clear(c.renamed)
 }
@@ -80,6 +81,8 @@ func (c *comparer) compare(ctx context.Context) (differs bool) {
 	old, position := c.last, c.ledger.Position()
 	if c.demand, c.err = witnessesOnly, c.read(ctx); c.err != nil {
 		c.demand = urgently
+	} else if c.newSM { // it may have been in a sweep that had too few SMPs left to show
+		c.demand, c.newSM = atLeisure, false
 	}
 	return c.ledger.Position() != position || len(old.Ports) == 0 || old.whole() != c.last.whole()
 }
