@@ -74,6 +74,13 @@ func (r *reader) read(now time.Time) (port.Info, error) {
 	}, nil
 }
 
+// forget makes the next reading a whole one.
+func (r *reader) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.readAt = time.Time{}
+}
+
 // readState falls back on sysfs, since kernels before 4.14 and some sandboxes lack RDMA netlink.
 func (r *reader) readState() (s state, err error) {
 	// The kernel caches GIDs. This also shows a device that has gone, before opening a netlink

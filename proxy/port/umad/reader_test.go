@@ -57,6 +57,21 @@ func TestHowSoonAChangeIsRead(t *testing.T) {
 	}
 }
 
+// A sweep may undo a Set before the next reading, and change P_Keys too. The state then shows nothing.
+func TestTheReadingAfterASetIsWhole(t *testing.T) {
+	h := newHost(t)
+	l := location{h, "mlx4_0", 2}
+	p := &hcaPort{location: l, reader: reader{location: l}}
+	if _, err := p.reader.read(time.Now()); err != nil {
+		t.Fatal(err)
+	}
+	p.PortInfo(t.Context(), 0, new([64]byte)) // fails for want of a device, but a failed Set may have landed too
+	h.put(t, ports+"mlx4_0/ports/2/pkeys/0", "0xffff")
+	if info, err := p.reader.read(time.Now()); err != nil || !has(0xffff)(info) {
+		t.Errorf("got the P_Keys %v, %v", info.PKeys, err)
+	}
+}
+
 func has(pkey mad.PKey) func(port.Info) bool {
 	return func(i port.Info) bool { return slices.Contains(i.PKeys, pkey) }
 }

@@ -19,6 +19,10 @@ const (
 
 // PortInfo implements port.SMA.
 func (p *hcaPort) PortInfo(ctx context.Context, mkey uint64, set *[64]byte) ([64]byte, error) {
+	if set != nil {
+		// The SM may undo the Set before the next reading, which would then see no sign of its sweep.
+		defer p.reader.forget()
+	}
 	request := smp.PortInfoRequest(uint32(p.location.number), mkey, set)
 	var info [64]byte
 	reply, err := p.exchange(ctx, request)
