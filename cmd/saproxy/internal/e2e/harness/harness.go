@@ -30,7 +30,7 @@ type T interface {
 // GiveUp skips a test that this machine cannot run, except in CI, which must not pass without it.
 func GiveUp(t T, format string, args ...any) {
 	t.Helper()
-	if os.Getenv("CI") == "true" {
+	if os.Getenv("CI") != "" {
 		t.Fatalf(format, args...)
 	}
 	t.Skipf(format, args...)

@@ -3,7 +3,7 @@
 // directory, so any number run at once, and all that it starts ends with its test.
 //
 // It needs Debian's ibsim-utils, libumad2sim0, opensm, infiniband-diags and gcc. Without them
-// a test is skipped, or fails if CI is "true".
+// a test is skipped, or fails if CI is set.
 package lab
 
 import (

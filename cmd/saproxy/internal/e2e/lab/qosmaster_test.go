@@ -64,16 +64,16 @@ func TestNodesAnswerAsOpenSMUnderRandomPolicies(t *testing.T) {
 			compare("between an edit and its sweep", true, last, p)
 		}
 		sm.Sweep()
+		m.Await("it to see the sweep", func() bool { return m.Status().Sweeps > sweeps })
 		// The master may have read the file's last write only after that sweep began. Then it waits for another.
 		again := time.Tick(5 * time.Second)
-		m.Await("it to see the sweep", func() bool {
+		m.Await("its classes to follow the edit", func() bool {
 			select {
 			case <-again:
 				sm.Sweep()
 			default:
 			}
-			s := m.Status()
-			return s.Sweeps > sweeps && valid == (s.Classes > 0)
+			return valid == (m.Status().Classes > 0)
 		})
 		hits, of := compare("after an edit", valid, p, last)
 		t.Logf("%d of %d probes were hits; %d classes %s", hits, of, m.Status().Classes, m.Status().NoClasses)
